@@ -9,6 +9,7 @@ use std::sync::{Mutex, OnceLock, mpsc};
 use std::thread;
 
 use common::*;
+use sward::sync::RwLock;
 use sward::task::{self, Task};
 use sward::{Runtime, Stats};
 
@@ -107,6 +108,63 @@ fn yielding_tasks_take_turns() {
         let log = log.into_inner().unwrap();
         for window in log[..400].windows(20) {
             assert!((0..5).all(|index| window.contains(&index)), "{window:?}");
+        }
+    });
+}
+
+#[test]
+fn a_yield_lets_those_just_woken_or_spawned_go_first() {
+    watchdog(|| {
+        for crowd in [0, 1, 7, 100] {
+            let (done, ran, gate) = (Flag::default(), Counter::default(), RwLock::new(()));
+            let yield_until_done = || {
+                while !done.is_raised() {
+                    sward::yield_now();
+                }
+            };
+            cooperative(1).run(|| {
+                sward::scope(|scope| {
+                    (0..crowd).for_each(|_| drop(scope.spawn(yield_until_done)));
+                    let shut = gate.write().unwrap();
+                    for _ in 0..3 {
+                        scope.spawn(|| (drop(gate.read()), ran.increment()));
+                    }
+                    (0..10).for_each(|_| sward::yield_now());
+                    drop(shut);
+                    sward::yield_now();
+                    let woken = ran.get();
+                    (0..10).for_each(|_| sward::yield_now());
+                    scope.spawn(|| ran.increment());
+                    sward::yield_now();
+                    let spawned = ran.get() - woken;
+                    done.raise();
+                    assert_eq!((woken, spawned), (3, 1), "beside {crowd} that yield");
+                });
+            });
+        }
+    });
+}
+
+/// The counts straddle the sizes at which a P's queue spills and overflows.
+#[test]
+fn no_yielding_task_is_left_behind() {
+    watchdog(|| {
+        for count in [2, 254, 255, 256, 257, 520, 1_500] {
+            let (behind, most) = (AtomicUsize::new(count), AtomicUsize::new(0));
+            let yield_until_all_have = |_| {
+                (0..20).for_each(|_| sward::yield_now());
+                behind.fetch_sub(1, SeqCst);
+                let mut extra = 0;
+                while behind.load(SeqCst) > 0 {
+                    sward::yield_now();
+                    extra += 1;
+                }
+                most.fetch_max(extra, SeqCst);
+            };
+            cooperative(1).run(|| fan_out(count, yield_until_all_have));
+            let most = most.into_inner();
+
+            assert!(most < 50, "one of {count} had {most} turns more than another");
         }
     });
 }
@@ -293,12 +351,17 @@ fn an_idle_proc_takes_a_task_whose_waker_blocks() {
     });
 }
 
-/// Queues `count` tasks behind a spinning one, then frees the other P. Returns the statistics
-/// from just before that, and from just after its first steal.
-fn watch_one_steal(count: usize) -> (Stats, Stats) {
+/// Queues `count` tasks, new ones or ones that have `yielded`, behind a spinning one, then frees the
+/// other P. Returns the statistics from just before that, and from just after its first steal.
+fn watch_one_steal(count: usize, yielded: bool) -> (Stats, Stats) {
     let (thief_held, thief_freed) = (Flag::default(), Flag::default());
     let (before, after) = (OnceLock::<Stats>::new(), OnceLock::new());
+    let started = Counter::default();
     let look = || {
+        started.increment();
+        while yielded && before.get().is_none() {
+            sward::yield_now();
+        }
         let stats = sward::stats();
         if before.get().is_some_and(|before| stats.steals > before.steals) {
             _ = after.set(stats);
@@ -312,6 +375,9 @@ fn watch_one_steal(count: usize) -> (Stats, Stats) {
             });
             thief_held.spin();
             (0..count).for_each(|_| drop(scope.spawn(look)));
+            while yielded && started.get() < count {
+                sward::yield_now();
+            }
             _ = before.set(sward::stats());
             thief_freed.raise();
             while after.get().is_none() {
@@ -326,8 +392,9 @@ fn watch_one_steal(count: usize) -> (Stats, Stats) {
 fn a_thief_takes_a_true_half() {
     let _turn = serial();
     watchdog(|| {
-        for count in [10, 41, 60, 200, 1_000] {
-            let (before, after) = watch_one_steal(count);
+        let new = [10, 41, 60, 200, 1_000].map(|count| (count, false));
+        for (count, yielded) in new.into_iter().chain([(10, true), (41, true), (200, true)]) {
+            let (before, after) = watch_one_steal(count, yielded);
             let queued = *before.local_queues.iter().max().unwrap();
             let stolen = (after.stolen_tasks - before.stolen_tasks) as usize;
             assert_eq!(after.steals - before.steals, 1, "{before}\n{after}");

@@ -282,11 +282,20 @@ def run_queue(queue: Place) -> Iterator[Place]:
             yield slots.element(index % capacity).deref()
 
 
+def yielders(ring: Place) -> Iterator[Place | None]:
+    slots, front = ring.at("slots"), ring.number("front")
+    first = Place(slots.shape.target, slots.address)
+    count = slots.shape.size // first.shape.size
+    for index in range((ring.number("back") - front) % count):
+        yield first.element((front + index) % count).follow()
+
+
 def local_lanes(p: Place) -> dict[str, list[Task]]:
     new = (task for lane in ("awaited", "queued") for task in listed(p.at("new_tasks", lane)))
+    started = [*run_queue(p.at("local", "started")), *yielders(p.at("yielders", "ring"))]
     return {
         "next": list(Task.on([p.follow("next")])),
-        "started": list(Task.on(run_queue(p.at("local", "started")))),
+        "started": list(Task.on(started)),
         "new": list(map(Task, new)),
     }
 

@@ -17,19 +17,20 @@ pub(crate) fn prefetch(address: usize) {
     }
 }
 
-/// Runs `switch` with the default floating-point modes. A C library may have set others for this
-/// task, and gets them back.
-#[inline(always)]
-pub(crate) fn with_default_float_modes(switch: impl FnOnce()) {
-    let modes = float_modes();
-    if modes != DEFAULT_FLOAT_MODES {
-        // SAFETY: they are the default ones.
-        unsafe { set_float_modes(DEFAULT_FLOAT_MODES) };
-    }
-    switch();
-    if modes != DEFAULT_FLOAT_MODES {
-        // SAFETY: they are the caller's own.
-        unsafe { set_float_modes(modes) };
+impl FloatModes {
+    /// Runs `switch` with the default modes, in place of these, which are the caller's. A C library
+    /// may have set them for this task, and gets them back.
+    #[inline(always)]
+    pub(crate) fn set_aside(self, switch: impl FnOnce()) {
+        if !self.is_default() {
+            // SAFETY: they are the default ones.
+            unsafe { Self::DEFAULT.apply() };
+        }
+        switch();
+        if !self.is_default() {
+            // SAFETY: they are the caller's own.
+            unsafe { self.apply() };
+        }
     }
 }
 
@@ -72,6 +73,7 @@ mod imp {
             // SAFETY: the kernel has enabled the instruction; the caller answers for the value.
             unsafe { asm!("wrfsbase {}", in(reg) pointer, options(nostack, preserves_flags)) };
         } else {
+            crate::platform::cold();
             // SAFETY: the same by system call, which clobbers only the registers named.
             unsafe {
                 asm!("syscall", inout("rax") libc::SYS_arch_prctl => _, in("rdi") ARCH_SET_FS,
@@ -104,28 +106,45 @@ mod imp {
         }
     }
 
-    /// The x87 control word, above MXCSR without its exception flags.
-    pub(crate) const DEFAULT_FLOAT_MODES: u64 = 0x037f << 32 | 0x1f80;
-
-    #[inline(always)]
-    pub(crate) fn float_modes() -> u64 {
-        let (mut sse, mut x87) = (MaybeUninit::<u32>::uninit(), MaybeUninit::<u16>::uninit());
-        // SAFETY: the instructions only fill in the two variables.
-        unsafe {
-            asm!("stmxcsr [{}]", "fnstcw [{}]", in(reg) sse.as_mut_ptr(), in(reg) x87.as_mut_ptr(),
-                options(nostack, preserves_flags));
-            u64::from(x87.assume_init()) << 32 | u64::from(sse.assume_init() & !0x3f)
-        }
+    /// MXCSR, and the x87 control word.
+    #[derive(Clone, Copy)]
+    #[repr(C)]
+    pub(crate) struct FloatModes {
+        sse: u32,
+        x87: u16,
     }
 
-    /// # Safety
-    /// The modes are the default ones, or those that the code which runs next had set for itself.
-    #[cold]
-    pub(crate) unsafe fn set_float_modes(modes: u64) {
-        // SAFETY: the caller's promise. Flags left by others must not trap once unmasked.
-        unsafe {
-            asm!("ldmxcsr [{0}]", "fnclex", "fldcw [{0} + 4]", in(reg) &modes, options(nostack))
-        };
+    impl FloatModes {
+        pub(super) const DEFAULT: Self = Self { sse: 0x1f80, x87: 0x037f };
+        /// The bits of MXCSR that record exceptions, and set no mode.
+        const FLAGS: u32 = 0x3f;
+
+        #[inline(always)]
+        pub(crate) fn current() -> Self {
+            let mut modes = MaybeUninit::<Self>::uninit();
+            // SAFETY: the instructions only fill in the two fields.
+            unsafe {
+                asm!("stmxcsr [{0}]", "fnstcw [{0} + 4]", in(reg) modes.as_mut_ptr(),
+                    options(nostack, preserves_flags));
+                modes.assume_init()
+            }
+        }
+
+        #[inline(always)]
+        pub(super) fn is_default(self) -> bool {
+            self.sse & !Self::FLAGS == Self::DEFAULT.sse && self.x87 == Self::DEFAULT.x87
+        }
+
+        /// # Safety
+        /// They are the default ones, or those that the code which runs next had set for itself.
+        #[cold]
+        pub(super) unsafe fn apply(mut self) {
+            self.sse &= !Self::FLAGS;
+            // SAFETY: the caller's promise. Flags left by others must not trap once unmasked.
+            unsafe {
+                asm!("ldmxcsr [{0}]", "fnclex", "fldcw [{0} + 4]", in(reg) &self, options(nostack))
+            };
+        }
     }
 
     /// For a fiber between tasks. Writing MXCSR is several times as fast as reading it.
@@ -134,10 +153,10 @@ mod imp {
         let mut x87 = MaybeUninit::<u16>::uninit();
         // SAFETY: these are the default modes, and the second instruction only fills in `x87`.
         unsafe {
-            asm!("ldmxcsr [{}]", "fnstcw [{}]", in(reg) &DEFAULT_FLOAT_MODES,
+            asm!("ldmxcsr [{}]", "fnstcw [{}]", in(reg) &FloatModes::DEFAULT.sse,
                 in(reg) x87.as_mut_ptr(), options(nostack, preserves_flags));
-            if u64::from(x87.assume_init()) != DEFAULT_FLOAT_MODES >> 32 {
-                set_float_modes(DEFAULT_FLOAT_MODES);
+            if x87.assume_init() != FloatModes::DEFAULT.x87 {
+                FloatModes::DEFAULT.apply();
             }
         }
     }
@@ -212,30 +231,42 @@ mod imp {
     }
 
     /// FPCR.
-    pub(crate) const DEFAULT_FLOAT_MODES: u64 = 0;
+    #[derive(Clone, Copy)]
+    pub(crate) struct FloatModes(u64);
 
-    #[inline(always)]
-    pub(crate) fn float_modes() -> u64 {
-        let modes;
-        // SAFETY: reads a register that user code may always read.
-        unsafe { asm!("mrs {}, fpcr", out(reg) modes, options(nomem, nostack, preserves_flags)) };
-        modes
-    }
+    impl FloatModes {
+        pub(super) const DEFAULT: Self = Self(0);
 
-    /// # Safety
-    /// The modes are the default ones, or those that the code which runs next had set for itself.
-    #[cold]
-    pub(crate) unsafe fn set_float_modes(modes: u64) {
-        // SAFETY: the caller's promise.
-        unsafe { asm!("msr fpcr, {}", in(reg) modes, options(nostack)) };
+        #[inline(always)]
+        pub(crate) fn current() -> Self {
+            let modes;
+            // SAFETY: reads a register that user code may always read.
+            unsafe {
+                asm!("mrs {}, fpcr", out(reg) modes, options(nomem, nostack, preserves_flags))
+            };
+            Self(modes)
+        }
+
+        #[inline(always)]
+        pub(super) fn is_default(self) -> bool {
+            self.0 == Self::DEFAULT.0
+        }
+
+        /// # Safety
+        /// They are the default ones, or those that the code which runs next had set for itself.
+        #[cold]
+        pub(super) unsafe fn apply(self) {
+            // SAFETY: the caller's promise.
+            unsafe { asm!("msr fpcr, {}", in(reg) self.0, options(nostack)) };
+        }
     }
 
     /// For a fiber between tasks.
     #[inline(always)]
     pub(crate) fn reset_float_modes() {
-        if float_modes() != DEFAULT_FLOAT_MODES {
+        if !FloatModes::current().is_default() {
             // SAFETY: they are the default ones.
-            unsafe { set_float_modes(DEFAULT_FLOAT_MODES) };
+            unsafe { FloatModes::DEFAULT.apply() };
         }
     }
 

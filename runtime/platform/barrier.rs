@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, compiler_fence, fence};
 use std::time::Duration;
 
+use super::cold;
+
 static UNEVEN: AtomicBool = AtomicBool::new(false);
 /// Whether a light side may be without its fence. It outlasts `UNEVEN` by the time of a drain.
 static NEEDS_HELP: AtomicBool = AtomicBool::new(false);
@@ -19,11 +21,6 @@ pub(super) fn init() {
     NEEDS_HELP.store(works, SeqCst);
     UNEVEN.store(works, SeqCst);
 }
-
-/// Marks the path that calls it as unlikely.
-#[cold]
-#[inline]
-fn cold() {}
 
 #[inline(always)]
 pub(crate) fn light() {

@@ -21,8 +21,7 @@ use std::io;
 use std::sync::{Mutex, PoisonError};
 
 pub(crate) use arch::{
-    first_frame, prefetch, reset_float_modes, set_thread_pointer, thread_pointer,
-    with_default_float_modes,
+    FloatModes, first_frame, prefetch, reset_float_modes, set_thread_pointer, thread_pointer,
 };
 
 /// Checks that this system can give tasks thread-locals of their own, and sets the process up.
@@ -58,3 +57,8 @@ pub(crate) fn context(error: io::Error, doing: impl std::fmt::Display) -> io::Er
 fn check(result: libc::c_int) -> io::Result<()> {
     if result == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
+
+/// Marks the path that calls it as unlikely. `std::hint::cold_path` needs Rust 1.95.
+#[cold]
+#[inline]
+pub(crate) fn cold() {}

@@ -2,6 +2,7 @@
 //! switch, a signal frame, and the kernel's record of a sleeping thread.
 
 use std::arch::asm;
+use std::cell::Cell;
 use std::ops::Range;
 
 use super::arch;
@@ -41,39 +42,34 @@ impl Registers {
 /// [`Registers`] in two words, since every switch stores one. The stack and frame pointers keep
 /// only their low halves, which place them within the top 4 GiB of a known stack.
 #[derive(Clone, Copy, Default)]
+#[repr(C)]
 pub(crate) struct Bookmark {
     pc: usize,
-    low_halves: usize,
+    sp: u32,
+    fp: u32,
 }
 
 impl Bookmark {
-    /// The calling function's registers.
+    /// Records the calling function's registers.
     #[inline(always)]
-    pub(crate) fn here() -> Self {
-        let (pc, low_halves);
-        // SAFETY: the instructions only read registers.
+    pub(crate) fn set(mark: &Cell<Self>) {
+        // SAFETY: the instructions only fill in the three fields.
         #[cfg(target_arch = "x86_64")]
         unsafe {
-            asm!("mov edx, ebp", "mov rax, rsp", "shl rax, 32", "or rdx, rax", "lea rax, [rip]",
-                "nop", out("rax") pc, out("rdx") low_halves, options(nomem));
+            asm!("mov [rcx + 8], esp", "mov [rcx + 12], ebp", "lea rax, [rip]", "mov [rcx], rax",
+                in("rcx") mark.as_ptr(), out("rax") _, options(preserves_flags));
         }
         // SAFETY: as above. Naming `lr` makes the function save it first.
         #[cfg(target_arch = "aarch64")]
         unsafe {
-            asm!("mov x9, sp", "mov w10, w29", "orr x10, x10, x9, lsl #32", "adr x9, .",
-                out("x9") pc, out("x10") low_halves, out("lr") _, options(nomem));
+            asm!("mov x9, sp", "stp w9, w29, [x10, #8]", "adr x9, .", "str x9, [x10]",
+                in("x10") mark.as_ptr(), out("x9") _, out("lr") _, options(preserves_flags));
         }
-        Self { pc, low_halves }
     }
 
     pub(crate) fn registers(self, stack: &Range<usize>) -> Registers {
         let widen =
-            |low: usize| stack.end.wrapping_sub(stack.end.wrapping_sub(low) as u32 as usize);
-        Registers {
-            pc: self.pc,
-            sp: widen(self.low_halves >> 32),
-            fp: widen(self.low_halves),
-            lr: 0,
-        }
+            |low: u32| stack.end.wrapping_sub((stack.end as u32).wrapping_sub(low) as usize);
+        Registers { pc: self.pc, sp: widen(self.sp), fp: widen(self.fp), lr: 0 }
     }
 }

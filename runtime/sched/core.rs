@@ -18,14 +18,15 @@ use super::global::Stopped;
 use super::lookahead::Lookahead;
 use super::machine::Machine;
 use super::pool::Taken;
-use super::processor::{Held, Work};
+use super::processor::{Held, Processor, Work};
 use super::scheduler::Scheduler;
 use super::steal::Haul;
 use super::task::Task;
+
 use crate::clock::{self, Nanos};
 use crate::list::Owned;
 use crate::platform::report::Notice;
-use crate::platform::{self, set_thread_pointer};
+use crate::platform::{self, cold, set_thread_pointer};
 
 /// How many tasks may use up their first slice on a P before a preempted task is owed a turn.
 const FIRST_SLICES_PER_TURN: u32 = 8;
@@ -36,6 +37,7 @@ pub(super) struct Core {
     pub(super) sched: &'static Scheduler,
     pub(super) cs: Critical,
     own_block: *mut u8,
+
     /// Taken from a queue by `run`, which could not start it.
     pub(super) picked: Option<Work>,
     /// When the running task was resumed, if it had been preempted.
@@ -48,6 +50,7 @@ pub(super) struct Core {
     pub(super) haul: Cell<Haul>,
     pub(super) random: u64,
     lookahead: Lookahead,
+
     fuse: Fuse,
 }
 
@@ -61,6 +64,7 @@ impl Core {
             sched: machine.sched,
             cs: Critical::of_machine(machine),
             own_block: platform::thread_pointer(),
+
             picked: None,
             resumed_at: Cell::new(0),
             looked_at: 0,
@@ -94,15 +98,17 @@ impl Core {
         // SAFETY: the fiber is ours, so nobody else is on its block.
         unsafe { set_thread_pointer(fiber.block.pointer()) };
         loop {
-            machine.run.add(1);
             if is_traced {
                 self.trace_run(fiber);
             }
-            self.fuse.light(machine);
             // SAFETY: we are seated, and on its block.
-            let why = unsafe { fiber.resume() };
+            let mut why = unsafe { self.resume(fiber) };
             if is_traced {
                 self.trace_stop(fiber, why);
+            } else if why == Switch::Yielded
+                && let Some(p) = self.cs.processor().filter(|p| p.has_only_yielders())
+            {
+                (fiber, why) = self.rotate(p.get(), fiber);
             }
             // A copy for each common reason, which leaves each few branches.
             let next = if why == Switch::Parked {
@@ -121,6 +127,16 @@ impl Core {
         }
     }
 
+    /// # Safety
+    /// As [`Fiber::resume`].
+    #[inline(always)]
+    unsafe fn resume(&self, fiber: &Fiber) -> Switch {
+        self.machine.run.add(1);
+        self.fuse.light(self.machine);
+        // SAFETY: the caller's promise.
+        unsafe { fiber.resume() }
+    }
+
     /// Moves to the block of the fiber that it returns, or else to the M's own.
     #[inline(always)]
     fn switch_from(&mut self, fiber: &'static Fiber, why: Switch) -> Option<&'static Fiber> {
@@ -130,13 +146,7 @@ impl Core {
         if next.is_some_and(|next| std::ptr::eq(next, fiber)) {
             return next;
         }
-        if let Some(next) = next {
-            next.seat(self.machine);
-        }
-        // SAFETY: both blocks are ours.
-        unsafe { set_thread_pointer(next.map_or(self.own_block, |next| next.block.pointer())) };
-        chaos::point(Site::Vacate);
-        fiber.vacate();
+        self.move_on(fiber, next);
         // Only now: writing the thread pointer would have waited for these.
         if let Some(next) = next.filter(|_| why == Switch::Parked) {
             self.lookahead.fetch_successor(next, fiber);
@@ -145,6 +155,49 @@ impl Core {
             self.put_away(last, why);
         }
         next
+    }
+
+    /// Leaves `fiber` for the block of `next`, or else for the M's own.
+    #[inline(always)]
+    fn move_on(&self, fiber: &Fiber, next: Option<&'static Fiber>) {
+        if let Some(next) = next {
+            next.seat(self.machine);
+        }
+        // SAFETY: both blocks are ours.
+        unsafe { set_thread_pointer(next.map_or(self.own_block, |next| next.block.pointer())) };
+        chaos::point(Site::Vacate);
+        fiber.vacate();
+    }
+
+    /// `fiber` has yielded. Runs the P's yielders in turn for as long as nothing else waits, and each
+    /// yields again. Returns the last, and why it stopped.
+    #[inline(never)]
+    fn rotate(&self, p: &'static Processor, mut fiber: &'static Fiber) -> (&'static Fiber, Switch) {
+        let (machine, sched, mut upcoming) = (self.machine, self.sched, 0);
+        loop {
+            // First of all: writing the thread pointer waits for it.
+            self.lookahead.fetch(upcoming);
+            // SAFETY: the lease is entered whenever a task has suspended, and names this P.
+            let p = machine.lease.holds(p.address()).then(|| unsafe { Held::new(p) });
+            let p = p.filter(|&p| !p.wants_attention() && !sched.has_timer_due(p));
+            // SAFETY: a task that has yielded is ours.
+            let yielder = unsafe { Owned::new(fiber.into()) };
+            let Some(Ok(rotation)) = p.map(|p| p.rotate(&self.cs, yielder)) else {
+                cold();
+                return (fiber, Switch::Yielded);
+            };
+            sched.notify(false);
+            // It is vacant: only the P's holders put fibers there, and each then moved on.
+            let next = rotation.next.get();
+            self.move_on(fiber, Some(next));
+            (fiber, upcoming) = (next, rotation.after);
+            // SAFETY: we are seated, and on its block.
+            let why = unsafe { self.resume(fiber) };
+            if why != Switch::Yielded {
+                cold();
+                return (fiber, why);
+            }
+        }
     }
 
     #[cold]
@@ -185,7 +238,7 @@ impl Core {
         let next = p.pop(cs);
         // Queued while the next fiber is still on its way from memory. Its tenancy keeps thieves off.
         if why == Switch::Yielded && next.is_some() {
-            p.push(cs, last.take()?);
+            p.push_yielder(cs, last.take()?);
             sched.notify(false);
         }
         let next = match next {
@@ -225,7 +278,7 @@ impl Core {
     fn put_away(&self, fiber: Owned<Fiber>, why: Switch) {
         match (why, self.cs.processor()) {
             (Switch::Yielded, Some(p)) => {
-                p.push(&self.cs, fiber);
+                p.push_yielder(&self.cs, fiber);
                 self.sched.notify(false);
             }
             (Switch::Yielded, None) => {

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, compiler_fence};
 
 use corosensei::stack::valgrind::ValgrindStackRegistration;
 use corosensei::stack::{Stack, StackPointer};
-use corosensei::{Coroutine, CoroutineResult, Yielder};
+use corosensei::{Coroutine, Yielder};
 
 use super::bias::Badge;
 use super::critical::Critical;
@@ -30,7 +30,7 @@ use crate::clock::Nanos;
 use crate::list::{Link, Linked, Owned};
 use crate::platform::block::Block;
 use crate::platform::registers::{Bookmark, Registers};
-use crate::platform::{first_frame, reset_float_modes, with_default_float_modes};
+use crate::platform::{FloatModes, cold, first_frame, reset_float_modes};
 
 /// Why a fiber handed control back to its M.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -216,7 +216,7 @@ impl Fiber {
     fn main(&'static self) -> ! {
         loop {
             if !self.serve_task() {
-                self.suspend(Switch::Finished);
+                self.switch(Switch::Finished);
             }
         }
     }
@@ -270,15 +270,19 @@ impl Fiber {
     /// Runs on the task. It may return on another M.
     #[inline(always)]
     pub(super) fn suspend(&self, why: Switch) {
+        FloatModes::current().set_aside(|| self.switch(why));
+    }
+
+    /// `suspend`, for a caller that has the default floating-point modes.
+    #[inline(always)]
+    pub(super) fn switch(&self, why: Switch) {
         debug_assert_eq!(self.depth.load(Relaxed), 1);
         self.last_switch.set(why);
-        // SAFETY: the yielder lives at the base of this very stack.
-        let yielder = unsafe { &*self.yielder.get() };
-        if why == Switch::Finished {
-            return yielder.suspend(why);
+        if why != Switch::Finished {
+            Bookmark::set(&self.bookmark);
         }
-        self.bookmark.set(Bookmark::here());
-        with_default_float_modes(|| yielder.suspend(why));
+        // SAFETY: the yielder lives at the base of this very stack.
+        unsafe { &*self.yielder.get() }.suspend(why);
     }
 
     /// Runs in the preemption signal's handler, which found the task `at` these registers.
@@ -304,9 +308,13 @@ impl Fiber {
     pub(super) fn seat(&self, machine: &'static Machine) {
         self.tenancy.seat();
         self.must_give_way.store(false, Relaxed);
-        self.machine.set(machine);
-        self.badge.set(machine.badge);
+        if self.machine.get() != machine {
+            cold();
+            self.machine.set(machine);
+            self.badge.set(machine.badge);
+        }
         if self.shares_guard {
+            cold();
             self.guard.pin();
         }
     }
@@ -317,10 +325,11 @@ impl Fiber {
     /// The caller is seated, and its thread pointer is on this fiber's block.
     #[inline(always)]
     pub(super) unsafe fn resume(&self) -> Switch {
-        // SAFETY: only the seated M touches the coroutine.
-        match unsafe { &mut *self.coroutine.get() }.resume(()) {
-            CoroutineResult::Yield(why) => why,
-            CoroutineResult::Return(()) => unreachable!("a fiber's main never returns"),
+        // SAFETY: only the seated M touches the coroutine, and a fiber's main never returns.
+        unsafe {
+            let coroutine = &mut *self.coroutine.get();
+            std::hint::assert_unchecked(!coroutine.done());
+            coroutine.resume(()).as_yield().unwrap_unchecked()
         }
     }
 
@@ -328,6 +337,7 @@ impl Fiber {
     #[inline]
     pub(super) fn vacate(&self) {
         if self.shares_guard {
+            cold();
             self.guard.unpin();
         }
         self.tenancy.vacate();

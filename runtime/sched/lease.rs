@@ -54,6 +54,12 @@ impl Lease {
         self.word.load(Relaxed) & !ASKED
     }
 
+    /// Whether that is what `held` would return. It may say no in vain.
+    #[inline]
+    pub(super) fn holds(&self, processor: usize) -> bool {
+        self.word.load(Relaxed) == processor
+    }
+
     /// For the M, inside the runtime.
     pub(super) fn grant(&self, processor: usize) {
         self.word.store(processor, Release);

@@ -44,6 +44,7 @@ impl Lookahead {
     pub(super) fn fetch(self, fiber: usize) {
         let below = |distance| fiber.wrapping_sub(distance);
         // The last is about where a shallow stack ends.
+        prefetch(fiber + LINE);
         [0, self.current, self.stack_top + LINE, self.stack_top + 4 * LINE]
             .into_iter()
             .for_each(|distance| prefetch(below(distance)));
@@ -55,7 +56,7 @@ impl Lookahead {
         let (fiber, frame) = (next.successor.fiber.get(), next.successor.frame.get());
         if fiber != last.addr() && fiber != 0 {
             self.fetch(fiber);
-            (1..3).for_each(|line| prefetch(fiber + line * LINE));
+            prefetch(fiber + 2 * LINE);
             (0..6).for_each(|line| prefetch((frame + line * LINE).wrapping_sub(LINE)));
         }
     }

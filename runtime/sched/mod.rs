@@ -76,6 +76,7 @@ mod switch;
 mod task;
 mod tenancy;
 mod timers;
+mod yielders;
 
 pub use as_thread::as_thread;
 pub(crate) use bias::draw_ration;
@@ -91,8 +92,9 @@ pub(crate) use scheduler::{Config, MAX_PROCS, Scheduler};
 pub(crate) use spawn::{Join, Latch, Options};
 pub use stats::Stats;
 pub(crate) use survey::{Sighting, Status};
-pub(crate) use switch::{Reason, release_processor, yield_now};
+pub(crate) use switch::{Reason, release_processor};
 pub(crate) use task::TaskRef;
+pub(crate) use yielders::yield_now;
 
 pub(crate) use crate::runtime::with_poller;
 

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //!   next-task slot   the task that the running one last woke
-//!   run queue        two lanes, served in laps: started tasks, and new ones
+//!   run queue        two lanes, served in laps: started tasks (deques, then yielders), and new ones
 //! ```
 //!
 //! A task from the slot, or one that a join pulled forward, continues its waker's *turn*. Such a
@@ -26,12 +26,14 @@ use super::scheduler::Scheduler;
 use super::stats::Counter;
 use super::task::{Task, TaskCache};
 use super::timers::Timers;
-use crate::clock::Nanos;
+use super::yielders::{Rotation, Yielders};
+use crate::clock::{NEVER, Nanos};
 use crate::list::{Link, Linked, Owned, Queue};
+use crate::platform::cold;
 
 /// Every so many turns a P looks beyond its own queue. Go's figure: a prime, so that it does not
 /// fall in step with a program's own period.
-const FAIRNESS_INTERVAL: u32 = 61;
+const FAIRNESS_INTERVAL: u64 = 61;
 /// Idle fibers that a P keeps.
 const MOST_FIBERS: usize = 64;
 /// Spare credits that a P keeps. Each is only address space.
@@ -58,6 +60,7 @@ pub(super) struct Processor {
     /// When its holder last looked in the netpoller.
     pub(super) polled_at: AtomicU64,
     pub(super) new_tasks: Apart<NewTasks>,
+    pub(super) yielders: Apart<Yielders>,
     pub(super) timers: Apart<Timers>,
     local: Apart<Local>,
     link: Link<Self>,
@@ -83,7 +86,8 @@ pub(super) struct Local {
     /// The lane being served, and how many more tasks it has in this lap.
     lap_of_new: Cell<bool>,
     lap_left: Cell<usize>,
-    until_fairness: Cell<u32>,
+    /// The turn at which the P next looks beyond its own queue.
+    fair_at: Cell<u64>,
     /// Whether a task has gone ahead of the local queue, which is then next whatever else waits.
     pub(super) passed_over: Cell<bool>,
     /// Whether this P is counted in `Idle::searching`.
@@ -118,7 +122,7 @@ impl Processor {
             following: Cell::new(0),
             lap_of_new: Cell::new(false),
             lap_left: Cell::new(0),
-            until_fairness: Cell::new(FAIRNESS_INTERVAL),
+            fair_at: Cell::new(FAIRNESS_INTERVAL),
             passed_over: Cell::new(false),
             searching: Cell::new(false),
             preempted_served: Cell::new((0, 0)),
@@ -138,6 +142,7 @@ impl Processor {
             turns: Counter::default(),
             polled_at: AtomicU64::new(0),
             new_tasks: Apart::default(),
+            yielders: Apart::default(),
             timers: Apart::default(),
             local: Apart(local),
             link: Link::new(),
@@ -191,7 +196,11 @@ impl Processor {
 
     /// How many tasks wait here.
     pub(super) fn len(&self) -> usize {
-        usize::from(self.has_next()) + self.started.len() + self.new_tasks.len()
+        usize::from(self.has_next()) + self.started_len() + self.new_tasks.len()
+    }
+
+    pub(super) fn started_len(&self) -> usize {
+        self.started.len() + self.yielders.len()
     }
 }
 
@@ -216,11 +225,17 @@ impl Deref for Held<'_> {
 
 impl<'a> Held<'a> {
     /// # Safety
+    /// The caller holds `p` for `'a`.
+    #[inline]
+    pub(super) unsafe fn new(p: &'static Processor) -> Self {
+        Self(p, PhantomData)
+    }
+    /// # Safety
     /// `address` is zero, or that of a P which the caller holds for `'a`.
     #[inline]
     pub(super) unsafe fn from_address(address: usize) -> Option<Self> {
         // SAFETY: the caller's promise.
-        unsafe { (address as *const Processor).as_ref() }.map(|p| Self(p, PhantomData))
+        unsafe { (address as *const Processor).as_ref().map(|p| Self::new(p)) }
     }
 
     #[inline]
@@ -235,7 +250,12 @@ impl<'a> Held<'a> {
 
     #[inline]
     pub(super) fn is_empty(self) -> bool {
-        !self.has_next() && self.local().started.len() == 0 && self.new_tasks.len() == 0
+        !self.has_next() && self.started_len() == 0 && self.new_tasks.len() == 0
+    }
+
+    #[inline]
+    fn started_len(self) -> usize {
+        self.local().started.len() + self.yielders.len()
     }
 
     /// Puts a fiber in the next-task slot. Returns false if that sent another to the queue.
@@ -255,6 +275,32 @@ impl<'a> Held<'a> {
     /// Puts a fiber at the back of the queue.
     #[inline]
     pub(super) fn push(self, cs: &Critical, fiber: Owned<Fiber>) {
+        if self.yielders.len() > 0 {
+            self.spill_yielders(cs);
+        }
+        self.push_to_deques(cs, fiber);
+    }
+
+    /// As `push`, for the fiber that has just yielded here.
+    #[inline]
+    pub(super) fn push_yielder(self, cs: &Critical, fiber: Owned<Fiber>) {
+        // Tasks from the global queue would soon spill the ring again.
+        if self.yielders.is_full() || self.sched.global.fresh() > 0 {
+            self.push(cs, fiber)
+        } else {
+            self.yielders.push(cs, fiber)
+        }
+    }
+
+    /// Moves them to the deques, in which whatever comes next is then behind them.
+    #[inline(never)]
+    fn spill_yielders(self, cs: &Critical) {
+        std::iter::from_fn(|| self.yielders.pop(cs))
+            .for_each(|fiber| self.push_to_deques(cs, fiber));
+    }
+
+    #[inline]
+    fn push_to_deques(self, cs: &Critical, fiber: Owned<Fiber>) {
         if let Err(fiber) = self.local().started.push(fiber) {
             self.overflow(cs, fiber);
         }
@@ -269,6 +315,7 @@ impl<'a> Held<'a> {
 
     /// Makes sure that a segment's worth of fibers can be pushed without overflowing.
     pub(super) fn make_room(self, cs: &Critical) {
+        self.spill_yielders(cs);
         if self.local().started.len() > 2 * SEGMENT {
             let newest = self.local().started.take_newest();
             self.sched.inject(cs, |global| global.ready.append(newest));
@@ -307,13 +354,56 @@ impl<'a> Held<'a> {
     #[inline]
     pub(super) fn begin_turn(self) {
         self.turns.add(1);
-        let left = &self.local().until_fairness;
-        left.set(left.get() - 1);
-        if left.get() == 0 {
-            left.set(FAIRNESS_INTERVAL);
-            self.local().passed_over.set(false);
+        if self.turns.get() == self.local().fair_at.get() {
+            self.end_interval();
+        }
+    }
+
+    /// Looking round costs several switches, so first see whether there can be anything to find.
+    #[cold]
+    #[inline(never)]
+    fn end_interval(self) {
+        let (local, sched) = (self.local(), self.sched);
+        local.fair_at.set(self.turns.get() + FAIRNESS_INTERVAL);
+        local.passed_over.set(false);
+        if sched.global.len() > 0
+            || sched.net.has_sockets()
+            || self.timers.earliest() != NEVER
+            || self.new_tasks.len() > 0
+            || local.trims_seen.get() != sched.trims()
+        {
             self.ask_attention();
         }
+    }
+
+    /// Whether nothing waits here but, perhaps, tasks that have yielded. It may say no in vain.
+    #[inline(always)]
+    pub(super) fn has_only_yielders(self) -> bool {
+        !self.has_next() && self.new_tasks.len() == 0 && self.local().started.is_drained()
+    }
+
+    /// `pop` and then `push_yielder`, if only yielders are waiting. Otherwise gives `fiber` back.
+    #[inline(always)]
+    pub(super) fn rotate(
+        self,
+        cs: &Critical,
+        fiber: Owned<Fiber>,
+    ) -> Result<Rotation, Owned<Fiber>> {
+        let local = self.local();
+        if !self.has_only_yielders() {
+            cold();
+            return Err(fiber);
+        }
+        let rotation = self.yielders.rotate(cs, fiber)?;
+        // With one lane in use there are no laps, and a newcomer to the other is next.
+        local.lap_left.set(0);
+        self.begin_turn();
+        Ok(rotation)
+    }
+
+    #[inline(always)]
+    fn pop_started(self, cs: &Critical) -> Option<Owned<Fiber>> {
+        self.local().started.pop().or_else(|| self.yielders.pop(cs))
     }
 
     /// The next of the tasks that the latest join pulled forward.
@@ -346,7 +436,7 @@ impl<'a> Held<'a> {
                 local.lap_left.set(local.lap_left.get() - 1);
                 let work = match local.lap_of_new.get() {
                     true => self.new_tasks.pop(cs).map(Work::New),
-                    false => local.started.pop().map(Work::Started),
+                    false => self.pop_started(cs).map(Work::Started),
                 };
                 if work.is_some() {
                     self.begin_turn();
@@ -356,7 +446,7 @@ impl<'a> Held<'a> {
             local.lap_of_new.set(!local.lap_of_new.get());
             local.lap_left.set(match local.lap_of_new.get() {
                 true => self.new_tasks.len().min(SEGMENT),
-                false => local.started.len(),
+                false => self.started_len(),
             });
         }
         None
@@ -409,7 +499,7 @@ impl<'a> Held<'a> {
     pub(super) fn drain(self, cs: &Critical) {
         self.local().following.set(0);
         // Not by way of `push`: an overflow would wake a P, and the caller holds the idle lock.
-        let queued = std::iter::from_fn(|| self.local().started.pop());
+        let queued = std::iter::from_fn(|| self.pop_started(cs));
         let started: Queue<Fiber> = queued.chain(self.take_next(cs)).collect();
         let new = self.new_tasks.steal(cs, usize::MAX);
         self.sched.global.with(cs, |global| {

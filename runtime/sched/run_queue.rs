@@ -23,6 +23,8 @@ pub(super) struct RunQueue {
     segments: [Worker<Owned<Fiber>>; SEGMENTS],
     head: Cell<usize>,
     tail: Cell<usize>,
+    /// Whether a pop has failed since the last push.
+    is_drained: Cell<bool>,
     /// The addresses of the last fibers pushed, for fetching them ahead of their turns: a deque cannot
     /// be peeked at. After a steal they are out of step until the next `len`.
     hints: [Cell<usize>; SEGMENT * SEGMENTS],
@@ -43,6 +45,7 @@ impl RunQueue {
                 segments,
                 head: Cell::new(0),
                 tail: Cell::new(0),
+                is_drained: Cell::new(true),
                 hints: [const { Cell::new(0) }; _],
                 pushed: Cell::new(0),
                 popped: Cell::new(0),
@@ -64,6 +67,12 @@ impl RunQueue {
         len
     }
 
+    /// If so, it is empty.
+    #[inline]
+    pub(super) fn is_drained(&self) -> bool {
+        self.is_drained.get()
+    }
+
     /// Gives the fiber back if the lane is full.
     #[inline]
     pub(super) fn push(&self, fiber: Owned<Fiber>) -> Result<(), Owned<Fiber>> {
@@ -76,19 +85,28 @@ impl RunQueue {
         let pushed = self.pushed.replace(self.pushed.get().wrapping_add(1));
         self.hints[usize::from(pushed)].set(fiber.as_ptr().addr().get());
         self.segment(&self.tail).push(fiber);
+        self.is_drained.set(false);
         Ok(())
     }
 
     #[inline]
     pub(super) fn pop(&self) -> Option<Owned<Fiber>> {
+        if self.is_drained() {
+            return None;
+        }
         self.popped.set(self.popped.get().wrapping_add(1));
         if self.popped.get().is_multiple_of(FETCHED_TOGETHER) {
             self.fetch_ahead();
         }
         loop {
             let fiber = self.segment(&self.head).pop();
-            if fiber.is_some() || self.head == self.tail {
+            if fiber.is_some() {
                 return fiber;
+            }
+            if self.head == self.tail {
+                self.is_drained.set(true);
+                self.popped.set(self.pushed.get());
+                return None;
             }
             self.head.set(self.head.get() + 1);
         }

@@ -35,7 +35,7 @@ pub(super) struct Haul {
 impl Processor {
     /// Whether there is work that a thief may take at once.
     pub(super) fn has_surplus(&self) -> bool {
-        self.new_tasks.len() > 1 || self.started.len() > 0
+        self.new_tasks.len() > 1 || self.started_len() > 0
     }
 
     pub(super) fn has_young(&self) -> bool {
@@ -124,7 +124,7 @@ impl Core {
 
     /// Moves half of the victim's queue, rounded up, to our own, and returns the first of it.
     fn steal_half(&mut self, victim: &Processor) -> Option<Work> {
-        let (started, new) = (victim.started.len(), victim.new_tasks.len());
+        let (started, new) = (victim.started_len(), victim.new_tasks.len());
         chaos::point(Site::Steal);
         let mut stolen = 0;
         for segment in 0..SEGMENTS {
@@ -134,6 +134,14 @@ impl Core {
             }
         }
         let p = self.cs.processor()?;
+        let wanted = started.div_ceil(2).saturating_sub(stolen);
+        if wanted > 0 && victim.yielders.len() > 0 {
+            let mut loot = victim.yielders.steal(&self.cs, wanted);
+            while let Some(fiber) = loot.pop() {
+                p.push(&self.cs, fiber);
+                stolen += 1;
+            }
+        }
         let loot =
             victim.new_tasks.steal(&self.cs, (started + new).div_ceil(2).saturating_sub(stolen));
         stolen += loot.len();

@@ -148,18 +148,6 @@ impl Fiber {
     }
 }
 
-/// Always inlined: a frame that is open across a switch costs two mispredicted returns.
-#[inline(always)]
-pub(crate) fn yield_now() {
-    match Fiber::current() {
-        Some(fiber) => {
-            let _cs = Critical::enter_on(fiber);
-            fiber.suspend(Switch::Yielded);
-        }
-        None => std::thread::yield_now(),
-    }
-}
-
 /// Offers the caller's P to other tasks. The caller queues for one at its next entry.
 pub(crate) fn release_processor() {
     let cs = Critical::enter();

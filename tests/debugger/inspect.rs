@@ -12,6 +12,7 @@ use crate::subject::CROWD;
 
 crate::in_both_profiles!(
     every_task_is_seen_live_and_in_a_core_file,
+    tasks_that_have_yielded_are_listed_in_order,
     a_kernel_core_file_shows_an_overflow
 );
 
@@ -83,6 +84,15 @@ fn every_task_is_seen_live_and_in_a_core_file(profile: Profile) {
     check_zoo(Gdb::on(&program), "(gdb) break subject::stop_here\n(gdb) run zoo", &after);
     check_zoo(Gdb::on(&program).args([&core]), "", "");
     fs::remove_file(core).unwrap();
+}
+
+fn tasks_that_have_yielded_are_listed_in_order(profile: Profile) {
+    Gdb::on(&subject(profile)).replay(
+        r#"(gdb) break subject::stop_here
+        (gdb) run carousel
+        (gdb) sward procs
+            started: task … "a", task … "b", task … "c""#,
+    );
 }
 
 #[test]

@@ -29,6 +29,7 @@ fn main() {
         Some("zoo") => zoo(),
         Some("yield") => migrate(Duration::MAX, sward::yield_now),
         Some("preempt") => migrate(Duration::from_millis(2), compute),
+        Some("carousel") => carousel(),
         Some("pause") => pause(),
         Some("overflow") => overflow(),
         scene => panic!("no scene {scene:?}"),
@@ -113,6 +114,17 @@ fn zoo() {
     STEP.store(2, SeqCst);
     wait_for(3);
     io::stdin().read_to_end(&mut Vec::new()).unwrap();
+}
+
+/// Stops while three tasks wait that have yielded.
+fn carousel() {
+    let laps = |count| (0..count).for_each(|_| sward::yield_now());
+    one_proc(Duration::MAX).run(|| {
+        let riders = ["a", "b", "c"].map(|name| named(name, move || laps(200)));
+        laps(100);
+        stop_here();
+        riders.into_iter().for_each(|rider| rider.join().unwrap());
+    });
 }
 
 /// Two tasks run the same code, and each moves to another M at every `change_thread`.
