@@ -49,6 +49,8 @@ pub struct Sysmon<M> {
     /// How far that clock moved for this look.
     step: Nanos,
     quiet_looks: u32,
+    /// When a thread last held a P.
+    held_at: Nanos,
 }
 
 impl<M: Copy + Eq> Sysmon<M> {
@@ -63,6 +65,7 @@ impl<M: Copy + Eq> Sysmon<M> {
             watch: 0,
             step: 0,
             quiet_looks: u32::MAX,
+            held_at: 0,
         }
     }
 
@@ -78,7 +81,10 @@ impl<M: Copy + Eq> Sysmon<M> {
                 continue;
             }
             let doublings = self.quiet_looks.saturating_sub(EAGER_LOOKS).min(16);
-            let nap = (SHORTEST_NAP << doublings).min(LONGEST_NAP);
+            // While the Ps wait for threads there is nothing to see, and on a busy host each look
+            // makes the next one wait longer for a CPU.
+            let unheld_for = self.watch - self.held_at;
+            let nap = (SHORTEST_NAP << doublings).max(unheld_for / 4).min(LONGEST_NAP);
             watched.nap(nap.min(deadline.saturating_sub(now)).max(SHORTEST_NAP));
         }
     }
@@ -108,6 +114,9 @@ impl<M: Copy + Eq> Sysmon<M> {
                     None => Some(self.meet(watched, &sight, now)),
                 };
             }
+        }
+        if stirred {
+            self.held_at = now;
         }
         stirred
     }

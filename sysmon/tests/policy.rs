@@ -43,6 +43,10 @@ struct World {
     threads: Vec<Thread>,
     successor: Option<Thread>,
     is_idle: bool,
+    /// How long a hand-off takes to find its thread, and when the last one does.
+    thread_start: Nanos,
+    held_from: Nanos,
+    looks: u32,
     demand: Demand,
     allowance: Option<Nanos>,
     has_proc: bool,
@@ -60,6 +64,9 @@ impl World {
             threads: vec![thread],
             successor: None,
             is_idle: false,
+            thread_start: 0,
+            held_from: 0,
+            looks: 0,
             demand,
             allowance: None,
             has_proc: true,
@@ -120,6 +127,7 @@ impl Watched for World {
     }
 
     fn chores(&mut self, now: Nanos) -> Next {
+        self.looks += 1;
         if now < self.end { Next::LookBy(Nanos::MAX) } else { Next::Stop }
     }
 
@@ -131,7 +139,7 @@ impl Watched for World {
         let machine = self.threads.len() - 1;
         let run = Run { machine, number: self.threads[machine].run };
         let (allowance, demand) = (self.allowance, self.demand);
-        (!self.is_idle).then_some(Sight {
+        (!self.is_idle && self.now >= self.held_from).then_some(Sight {
             run,
             turn: machine as u64,
             allowance,
@@ -171,6 +179,7 @@ impl Watched for World {
     fn hand_off(&mut self, _: usize, _: Run<usize>, cause: Cause) -> bool {
         self.note(Act::HandOff(cause));
         self.threads.extend(self.successor);
+        self.held_from = self.now + self.thread_start;
         self.is_idle = self.successor.is_none();
         true
     }
@@ -192,6 +201,20 @@ const BLOCKED: Act = Act::HandOff(Cause::Blocked);
 fn the_signal_is_ordered_once_for_half_a_tick_before_the_slice_ends() {
     let world = World { end: 15 * MS, ..World::new(SPINNING, Demand::Fresh) }.watch();
     assert_eq!(world.signals(), [SLICE - TICK / 2]);
+}
+
+#[test]
+fn a_processor_that_waits_for_its_thread_costs_few_looks() {
+    let blocker = asleep(Activity::Blocked);
+    let world = World {
+        successor: Some(blocker),
+        thread_start: 2 * MS,
+        ..World::new(blocker, Demand::Fresh)
+    }
+    .watch();
+    let hand_offs = world.times(BLOCKED).len() as u32;
+    assert!(hand_offs >= 33, "{hand_offs} hand-offs");
+    assert!(world.looks <= 25 * hand_offs, "{} looks for {hand_offs} hand-offs", world.looks);
 }
 
 #[test]
