@@ -27,7 +27,7 @@ use sward_netpoll::{Entry, Event, Table};
 
 use super::{Reason, WaitQueue};
 use crate::context::{self, Waited};
-use crate::sched::{self, Critical, Lock};
+use crate::sched::{self, Critical, Fiber, Lock};
 
 /// `ppoll` is level-triggered, and some levels never fall: an unread error queue, say. A thread
 /// that has been told "ready" in vain this often naps between tries, instead of spinning.
@@ -121,7 +121,7 @@ impl Source {
                 return Err(blocked);
             }
             // The call gets one last try after the deadline: the poller may be behind the kernel.
-            in_time = if context::is_active() || Critical::enter().in_task() {
+            in_time = if Fiber::current().is_some() || context::is_active() {
                 self.wait_for_event(fd.as_fd(), direction, seen, deadline)?
             } else {
                 if waits >= FALSE_ALARMS {
