@@ -94,6 +94,7 @@ impl Core {
         let (machine, is_traced) = (self.machine, self.sched.tracer.is_some());
         first.tenancy.wait_until_vacant();
         let mut fiber = first.get();
+        let held = self.cs.processor().map(Held::get);
         fiber.seat(machine);
         // SAFETY: the fiber is ours, so nobody else is on its block.
         unsafe { set_thread_pointer(fiber.block.pointer()) };
@@ -112,11 +113,11 @@ impl Core {
             }
             // A copy for each common reason, which leaves each few branches.
             let next = if why == Switch::Parked {
-                self.switch_from(fiber, Switch::Parked)
+                self.switch_from(held, fiber, Switch::Parked)
             } else if why == Switch::Yielded {
-                self.switch_from(fiber, Switch::Yielded)
+                self.switch_from(held, fiber, Switch::Yielded)
             } else {
-                self.switch_from(fiber, why)
+                self.switch_from(held, fiber, why)
             };
             let Some(next) = next else { break };
             fiber = next;
@@ -139,10 +140,15 @@ impl Core {
 
     /// Moves to the block of the fiber that it returns, or else to the M's own.
     #[inline(always)]
-    fn switch_from(&mut self, fiber: &'static Fiber, why: Switch) -> Option<&'static Fiber> {
+    fn switch_from(
+        &mut self,
+        held: Option<&'static Processor>,
+        fiber: &'static Fiber,
+        why: Switch,
+    ) -> Option<&'static Fiber> {
         // SAFETY: a task that has parked is its waker's to queue. Any other is ours.
         let mut last = (why != Switch::Parked).then(|| unsafe { Owned::new(fiber.into()) });
-        let next = self.choose_next(fiber, why, &mut last);
+        let next = self.choose_next(held, fiber, why, &mut last);
         if next.is_some_and(|next| std::ptr::eq(next, fiber)) {
             return next;
         }
@@ -177,8 +183,7 @@ impl Core {
         loop {
             // First of all: writing the thread pointer waits for it.
             self.lookahead.fetch(upcoming);
-            // SAFETY: the lease is entered whenever a task has suspended, and names this P.
-            let p = machine.lease.holds(p.address()).then(|| unsafe { Held::new(p) });
+            let p = machine.still_holds(&self.cs, p);
             let p = p.filter(|&p| !p.wants_attention() && !sched.has_timer_due(p));
             // SAFETY: a task that has yielded is ours.
             let yielder = unsafe { Owned::new(fiber.into()) };
@@ -219,6 +224,7 @@ impl Core {
     #[inline(always)]
     fn choose_next(
         &mut self,
+        held: Option<&'static Processor>,
         current: &'static Fiber,
         why: Switch,
         last: &mut Option<Owned<Fiber>>,
@@ -228,7 +234,7 @@ impl Core {
             self.machine.counters.parks.add(1);
         }
         // After a signal the task may be inside its allocator: get off its block before all else.
-        let p = cs.processor().filter(|_| why != Switch::Preempted)?;
+        let p = self.machine.still_holds(cs, held?).filter(|_| why != Switch::Preempted)?;
         if why == Switch::Finished && std::ptr::eq(current.pool, &*sched.stacks) {
             p.put_fiber(cs, last.take()?);
         }

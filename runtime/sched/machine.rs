@@ -14,7 +14,7 @@ use super::friction::Friction;
 use super::lease::Lease;
 use super::lock::Lock;
 use super::pinned::Home;
-use super::processor::Processor;
+use super::processor::{Held, Processor};
 use super::scheduler::Scheduler;
 use super::stats::{Counter, Counters};
 use super::task;
@@ -158,6 +158,19 @@ impl Machine {
         self.run.add(1);
         p.set_owner(Some(self));
         self.lease.grant(p.address());
+    }
+
+    /// As `cs.processor()` if that is `p`, but a CPU need not wait for the lease to go on with it. It
+    /// may say no in vain.
+    #[inline(always)]
+    pub(super) fn still_holds<'a>(
+        &self,
+        cs: &'a Critical,
+        p: &'static Processor,
+    ) -> Option<Held<'a>> {
+        debug_assert!(cs.machine == Some(self));
+        // SAFETY: the section has entered this lease, which names the P.
+        self.lease.holds(p.address()).then(|| unsafe { Held::new(p) })
     }
 
     /// On the M's thread, inside the runtime, when it has no P.
