@@ -241,15 +241,7 @@ impl<S: AsFd> Socket<S> {
                 return Err(ErrorKind::WouldBlock.into());
             }
             let seen = self.source.tick(Read);
-            let read = match recv(*fd) {
-                // At urgent data, a pending signal makes the kernel say so although data remains.
-                Err(error)
-                    if error.kind() == ErrorKind::WouldBlock && self.source.is_irregular() =>
-                {
-                    recv(*fd)
-                }
-                result => result,
-            }?;
+            let read = recv(*fd).inspect_err(|_| self.source.doubt_emptiness(*fd))?;
             if read < room {
                 self.source.set_drained(seen);
             }
@@ -274,7 +266,7 @@ impl<S: AsFd> Socket<S> {
             Err(error) if error.kind() == ErrorKind::WouldBlock && self.source.is_shut_down(fd) => {
                 recv(fd, 0)
             }
-            result => result,
+            result => result.inspect_err(|_| self.source.doubt_emptiness(fd)),
         })
     }
 

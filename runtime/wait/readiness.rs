@@ -57,21 +57,28 @@ struct Record {
     irregular: AtomicBool,
 }
 
+impl Record {
+    #[inline]
+    fn announce(&self, directions: [bool; 2], cs: &Critical) {
+        let mut waiters = self.waiters.lock(cs);
+        for (direction, ready) in directions.into_iter().enumerate() {
+            if ready {
+                let tick = &self.ticks[direction];
+                // Release pairs with `Source::tick`: whoever sees the tick sees `irregular`.
+                tick.store(tick.load(Relaxed).wrapping_add(1), Release);
+                waiters[direction].wake_all(cs);
+            }
+        }
+    }
+}
+
 /// Wakes whoever waits for `event`. Does not allocate.
 pub(crate) fn deliver(event: Event, cs: &Critical) {
     let Some(record) = RECORDS.get(event.token) else { return };
     if event.closed || event.urgent {
         record.irregular.store(true, Relaxed);
     }
-    let mut waiters = record.waiters.lock(cs);
-    for (direction, ready) in [event.readable, event.writable].into_iter().enumerate() {
-        if ready {
-            let tick = &record.ticks[direction];
-            // Release pairs with `Source::tick`: whoever sees the tick sees `irregular`.
-            tick.store(tick.load(Relaxed).wrapping_add(1), Release);
-            waiters[direction].wake_all(cs);
-        }
-    }
+    record.announce([event.readable, event.writable], cs);
 }
 
 /// The means to wait for one descriptor. Pass that descriptor to every method, and drop the source
@@ -214,16 +221,27 @@ impl Source {
 
     /// Whether an end of file, an error or urgent data has been announced.
     #[inline]
-    pub(crate) fn is_irregular(&self) -> bool {
+    fn is_irregular(&self) -> bool {
         self.record.irregular.load(Relaxed)
+    }
+
+    /// A read has failed. At urgent data, a pending signal makes the kernel say that it would block
+    /// although data remains, and no event follows. So stand in for one.
+    #[inline]
+    pub(crate) fn doubt_emptiness(&self, fd: BorrowedFd<'_>) {
+        if self.is_irregular() && is_now(fd, libc::POLLIN) {
+            self.record.announce([true, false], &Critical::enter());
+        }
     }
 
     /// Whether the socket is shut down for reading. It may say no until the next wait has ended.
     pub(crate) fn is_shut_down(&self, fd: BorrowedFd<'_>) -> bool {
-        self.is_irregular()
-            && ppoll(fd, libc::POLLRDHUP, Some(Duration::ZERO))
-                .is_ok_and(|found| found & libc::POLLRDHUP != 0)
+        self.is_irregular() && is_now(fd, libc::POLLRDHUP)
     }
+}
+
+fn is_now(fd: BorrowedFd<'_>, condition: i16) -> bool {
+    ppoll(fd, condition, Some(Duration::ZERO)).is_ok_and(|found| found & condition != 0)
 }
 
 /// Returns the conditions found, which are none after `timeout`.

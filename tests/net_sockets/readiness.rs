@@ -3,12 +3,15 @@
 use std::io::{ErrorKind, IoSlice, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64};
 use std::time::Duration;
 
 use socket2::{MsgHdr, SockRef};
 use sward::net::{TcpStream, UnixStream};
 
-use crate::common::{isolated, watchdog};
+use crate::common::{Flag, compute, cooperative, isolated, os_thread_id, watchdog};
 use crate::{PAUSE, everywhere, flood, full_listener, listener, meanwhile, runtime, tcp_pair};
 
 fn read_some(mut stream: impl Read) -> Vec<u8> {
@@ -70,6 +73,50 @@ fn data_behind_an_urgent_mark_is_seen() {
             assert_eq!(read_some(&b), b"after");
         });
     }
+}
+
+/// At the mark, a read that finds a signal pending says that it would block, and no event follows.
+#[test]
+fn signals_hide_no_data_behind_an_urgent_mark() {
+    isolated(|| {
+        let handled = Arc::new(AtomicBool::new(true));
+        signal_hook::flag::register(libc::SIGUSR1, handled.clone()).unwrap();
+        let (reader, done) = (AtomicI64::new(0), Flag::default());
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while !done.is_raised() {
+                    // One at a time, or the reader might never leave its handler.
+                    let thread = reader.load(Relaxed);
+                    if thread != 0 && handled.swap(false, Relaxed) {
+                        compute(fastrand::u64(..2_000));
+                        // SAFETY: the call takes no pointers, and reaches only our own threads.
+                        unsafe {
+                            libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, libc::SIGUSR1)
+                        };
+                    }
+                }
+            });
+            cooperative(1).run(|| {
+                let pairs: Vec<_> = (0..100).map(|_| tcp_pair()).collect();
+                pairs.iter().for_each(|(a, _)| a.set_nodelay(true).unwrap());
+                for _ in 0..10 {
+                    for (a, b) in &pairs {
+                        // A wait puts it in the netpoller.
+                        b.set_read_timeout(Some(Duration::from_nanos(1))).unwrap();
+                        assert_eq!((&*b).read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+                        b.set_read_timeout(None).unwrap();
+                        SockRef::from(a).send_out_of_band(b"!").unwrap();
+                        (&*a).write_all(b"after").unwrap();
+                    }
+                    settle();
+                    reader.store(os_thread_id(), Relaxed);
+                    pairs.iter().for_each(|(_, b)| assert_eq!(read_some(b), b"after"));
+                    reader.store(0, Relaxed);
+                }
+            });
+            done.raise();
+        });
+    });
 }
 
 #[test]
