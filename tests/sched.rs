@@ -9,7 +9,6 @@ use std::sync::{Mutex, OnceLock, mpsc};
 use std::thread;
 
 use common::*;
-use sward::sync::RwLock;
 use sward::task::{self, Task};
 use sward::{Runtime, Stats};
 
@@ -116,7 +115,8 @@ fn yielding_tasks_take_turns() {
 fn a_yield_lets_those_just_woken_or_spawned_go_first() {
     watchdog(|| {
         for crowd in [0, 1, 7, 100] {
-            let (done, ran, gate) = (Flag::default(), Counter::default(), RwLock::new(()));
+            let (done, ran) = (Flag::default(), Counter::default());
+            let (shut, gate) = sward::chan::bounded::<()>(0);
             let yield_until_done = || {
                 while !done.is_raised() {
                     sward::yield_now();
@@ -125,9 +125,8 @@ fn a_yield_lets_those_just_woken_or_spawned_go_first() {
             cooperative(1).run(|| {
                 sward::scope(|scope| {
                     (0..crowd).for_each(|_| drop(scope.spawn(yield_until_done)));
-                    let shut = gate.write().unwrap();
                     for _ in 0..3 {
-                        scope.spawn(|| (drop(gate.read()), ran.increment()));
+                        scope.spawn(|| (gate.recv(), ran.increment()));
                     }
                     (0..10).for_each(|_| sward::yield_now());
                     drop(shut);

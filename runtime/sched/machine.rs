@@ -49,12 +49,10 @@ pub(super) struct Machine {
     overran: AtomicU64,
     /// To be preempted where it sleeps on a lock.
     evicted: AtomicU64,
-    /// Of a task that had been preempted, which may now run for `allowance`.
-    resumed: AtomicU64,
-    allowance: AtomicU64,
-    /// To be preempted early in a first slice, which began at `cut_began`.
-    cut: AtomicU64,
-    cut_began: AtomicU64,
+    /// Of a task that had been preempted, and how long it may now run.
+    resumed: Note,
+    /// To be preempted early in a first slice, and when that began.
+    cut: Note,
 
     /// Whether the M is running the scheduler's own code with its lease left.
     pub(super) on_errand: AtomicBool,
@@ -72,6 +70,27 @@ pub(super) struct Machine {
     link: Link<Self>,
     /// The record made before this one.
     pub(super) older: Option<&'static Self>,
+}
+
+/// A time that belongs to one run.
+struct Note {
+    run: AtomicU64,
+    time: AtomicU64,
+}
+
+impl Note {
+    fn new() -> Self {
+        Self { run: AtomicU64::new(u64::MAX), time: AtomicU64::new(0) }
+    }
+
+    fn set(&self, run: u64, time: Nanos) {
+        self.time.store(time, Relaxed);
+        self.run.store(run, Release);
+    }
+
+    fn get(&self, run: u64) -> Option<Nanos> {
+        (self.run.load(Acquire) == run).then(|| self.time.load(Relaxed))
+    }
 }
 
 // SAFETY: the cells are touched only on the M's own thread, and `link` under the idle lock.
@@ -113,10 +132,8 @@ impl Machine {
             overdue: no_run(),
             overran: no_run(),
             evicted: no_run(),
-            resumed: no_run(),
-            allowance: AtomicU64::new(0),
-            cut: no_run(),
-            cut_began: AtomicU64::new(0),
+            resumed: Note::new(),
+            cut: Note::new(),
             on_errand: AtomicBool::new(false),
             mask_changed: AtomicBool::new(false),
             own_thread: Cell::new(None),
@@ -216,14 +233,13 @@ impl Machine {
 
     /// For sysmon.
     pub(super) fn cut_short(&self, run: u64, began: Nanos) {
-        self.cut_began.store(began, Relaxed);
-        self.cut.store(run, Release);
+        self.cut.set(run, began);
         self.preempt(run, Duration::ZERO);
     }
 
     /// When this run began, if it is a first slice that has been cut short.
     pub(super) fn cut_slice_began(&self) -> Option<Nanos> {
-        self.names_this_run(&self.cut).then(|| self.cut_began.load(Relaxed))
+        self.cut.get(self.run.get())
     }
 
     /// For sysmon: preempts a task that is asleep on a lock, and returns whether it was. With
@@ -275,11 +291,10 @@ impl Machine {
 
     /// The next run is of a task that had been preempted.
     pub(super) fn expect_resumed(&self, allowance: Nanos) {
-        self.allowance.store(allowance, Relaxed);
-        self.resumed.store(self.run.get() + 1, Release);
+        self.resumed.set(self.run.get() + 1, allowance);
     }
 
     pub(super) fn allowance(&self, run: u64) -> Option<Nanos> {
-        (self.resumed.load(Acquire) == run).then(|| self.allowance.load(Relaxed))
+        self.resumed.get(run)
     }
 }

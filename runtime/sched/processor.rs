@@ -34,6 +34,8 @@ use crate::platform::cold;
 /// Every so many turns a P looks beyond its own queue. Go's figure: a prime, so that it does not
 /// fall in step with a program's own period.
 const FAIRNESS_INTERVAL: u64 = 61;
+/// It does so this often even if no task can be waiting there, for the chores that go with it.
+const CHORE_INTERVAL: u64 = 16 * FAIRNESS_INTERVAL;
 /// Idle fibers that a P keeps.
 const MOST_FIBERS: usize = 64;
 /// Spare credits that a P keeps. Each is only address space.
@@ -370,7 +372,7 @@ impl<'a> Held<'a> {
             || sched.net.has_sockets()
             || self.timers.earliest() != NEVER
             || self.new_tasks.len() > 0
-            || local.trims_seen.get() != sched.trims()
+            || self.turns.get().is_multiple_of(CHORE_INTERVAL)
         {
             self.ask_attention();
         }

@@ -84,7 +84,7 @@ impl Yielders {
 
     #[inline]
     pub(super) fn is_full(&self) -> bool {
-        self.len() == u8::MAX.into()
+        self.len() == usize::from(u8::MAX)
     }
 
     #[inline(always)]
