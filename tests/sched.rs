@@ -422,6 +422,32 @@ fn started_tasks_are_stolen_too() {
     });
 }
 
+/// A P that is woken to search goes to whoever asks first, which may be a task back from a call.
+#[test]
+fn a_task_that_takes_a_searching_proc_lets_others_be_woken() {
+    let _turn = serial();
+    watchdog(|| {
+        let runtime = cooperative(2);
+        for _ in 0..30 {
+            let [away, come_back, back, done] = [(); 4].map(|()| Flag::default());
+            let flags = [&away, &come_back, &back, &done].map(Flag::clone);
+            let spinner = runtime.spawn(move || {
+                let [away, come_back, back, done] = flags;
+                sward::blocking(|| (away.raise(), come_back.spin()));
+                back.raise();
+                done.spin();
+            });
+            nap_until(|| away.is_raised() && runtime.stats().idle_procs == 2);
+            let first = runtime.spawn(|| ());
+            come_back.raise();
+            first.join().unwrap();
+            nap_until(|| back.is_raised() && runtime.stats().idle_procs == 1);
+            runtime.spawn(move || done.raise());
+            spinner.join().unwrap();
+        }
+    });
+}
+
 #[test]
 fn io_and_timers_go_on_when_the_last_poller_runs_an_endless_task() {
     let _turn = serial();

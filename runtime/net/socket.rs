@@ -241,7 +241,7 @@ impl<S: AsFd> Socket<S> {
                 return Err(ErrorKind::WouldBlock.into());
             }
             let seen = self.source.tick(Read);
-            let read = recv(*fd).inspect_err(|_| self.source.doubt_emptiness(*fd))?;
+            let read = recv(*fd).inspect_err(|error| self.source.doubt_emptiness(*fd, error))?;
             if read < room {
                 self.source.set_drained(seen);
             }
@@ -266,7 +266,7 @@ impl<S: AsFd> Socket<S> {
             Err(error) if error.kind() == ErrorKind::WouldBlock && self.source.is_shut_down(fd) => {
                 recv(fd, 0)
             }
-            result => result.inspect_err(|_| self.source.doubt_emptiness(fd)),
+            result => result.inspect_err(|error| self.source.doubt_emptiness(fd, error)),
         })
     }
 

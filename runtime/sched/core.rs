@@ -107,7 +107,8 @@ impl Core {
             if is_traced {
                 self.trace_stop(fiber, why);
             } else if why == Switch::Yielded
-                && let Some(p) = self.cs.processor().filter(|p| p.has_only_yielders())
+                && let Some(p) =
+                    self.cs.processor().filter(|p| p.yielders.len() > 0 && p.has_only_yielders())
             {
                 (fiber, why) = self.rotate(p.get(), fiber);
             }
@@ -179,7 +180,8 @@ impl Core {
     /// yields again. Returns the last, and why it stopped.
     #[inline(never)]
     fn rotate(&self, p: &'static Processor, mut fiber: &'static Fiber) -> (&'static Fiber, Switch) {
-        let (machine, sched, mut upcoming) = (self.machine, self.sched, 0);
+        let (machine, sched) = (self.machine, self.sched);
+        let mut upcoming = std::ptr::from_ref(fiber).addr();
         loop {
             // First of all: writing the thread pointer waits for it.
             self.lookahead.fetch(upcoming);

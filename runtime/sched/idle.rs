@@ -23,7 +23,7 @@ use super::events::{self, Event};
 use super::global::Lanes;
 use super::lock::{Guard, Lock};
 use super::machine::Machine;
-use super::processor::Processor;
+use super::processor::{Held, Processor};
 use super::scheduler::Scheduler;
 use crate::clock::{self, NEVER};
 use crate::list::{List, Owned, Queue};
@@ -156,7 +156,7 @@ impl Scheduler {
         }
         self.global.with(cs, add);
         chaos::point(Site::Inject);
-        // Pairs with the fences in `put_idle` and `stop_searching`.
+        // Pairs with the fences in `put_idle` and `end_search`.
         fence(SeqCst);
         self.notify_global();
         if is_visitor {
@@ -293,6 +293,17 @@ impl Scheduler {
         fence(SeqCst);
     }
 
+    /// Returns whether the P was searching. If so, the caller must then look for work to wake another for.
+    pub(super) fn end_search(&self, p: Held<'_>) -> bool {
+        let was_searching = p.local().searching.take();
+        if was_searching {
+            self.idle.searching.fetch_sub(1, SeqCst);
+            // Pairs with the fence in `inject`: whoever saw us searching woke nobody.
+            fence(SeqCst);
+        }
+        was_searching
+    }
+
     /// Files a P that nobody holds as idle or as retired.
     pub(super) fn shelve(&self, cs: &Critical, lists: &mut Lists, p: Owned<Processor>) {
         if !p.hold().is_empty() {
@@ -347,10 +358,8 @@ impl Core {
 
     /// The M has found work.
     pub(super) fn stop_searching(&self) {
-        if self.cs.processor().is_some_and(|p| p.local().searching.take()) {
-            self.sched.idle.searching.fetch_sub(1, SeqCst);
-            // Pairs with the fence in `inject`: whoever saw us searching woke nobody.
-            fence(SeqCst);
+        if let Some(p) = self.cs.processor() {
+            self.sched.end_search(p);
         }
         // If the M will soon be back to poll for itself, a second one would only take turns with
         // it, at a wake-up each. If it is not, sysmon sees to that.

@@ -43,8 +43,8 @@ impl Lookahead {
     #[inline(always)]
     pub(super) fn fetch(self, fiber: usize) {
         let below = |distance| fiber.wrapping_sub(distance);
-        // The last is about where a shallow stack ends.
         prefetch(fiber + LINE);
+        // The last is about where a shallow stack ends.
         [0, self.current, self.stack_top + LINE, self.stack_top + 4 * LINE]
             .into_iter()
             .for_each(|distance| prefetch(below(distance)));

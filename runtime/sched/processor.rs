@@ -31,8 +31,8 @@ use crate::clock::{NEVER, Nanos};
 use crate::list::{Link, Linked, Owned, Queue};
 use crate::platform::cold;
 
-/// Every so many turns a P looks beyond its own queue. Go's figure: a prime, so that it does not
-/// fall in step with a program's own period.
+/// Every so many turns a P looks beyond its own queue, if tasks may be waiting there. Go's figure: a
+/// prime, so that it does not fall in step with a program's own period.
 const FAIRNESS_INTERVAL: u64 = 61;
 /// It does so this often even if no task can be waiting there, for the chores that go with it.
 const CHORE_INTERVAL: u64 = 16 * FAIRNESS_INTERVAL;
@@ -88,7 +88,7 @@ pub(super) struct Local {
     /// The lane being served, and how many more tasks it has in this lap.
     lap_of_new: Cell<bool>,
     lap_left: Cell<usize>,
-    /// The turn at which the P next looks beyond its own queue.
+    /// The turn at which the fairness interval ends.
     fair_at: Cell<u64>,
     /// Whether a task has gone ahead of the local queue, which is then next whatever else waits.
     pub(super) passed_over: Cell<bool>,
@@ -399,6 +399,7 @@ impl<'a> Held<'a> {
         let rotation = self.yielders.rotate(cs, fiber)?;
         // With one lane in use there are no laps, and a newcomer to the other is next.
         local.lap_left.set(0);
+        local.lap_of_new.set(false);
         self.begin_turn();
         Ok(rotation)
     }

@@ -8,6 +8,7 @@ use super::critical::Critical;
 use super::events::{self, Event};
 use super::fiber::{Fiber, Switch};
 use super::outcome::Outcome;
+use super::processor::Held;
 use crate::clock::Nanos;
 use crate::list::Owned;
 
@@ -133,15 +134,27 @@ impl Fiber {
     #[cold]
     pub(super) fn seek_processor(&self) {
         self.sched.abort_if_forked();
-        self.must_give_way.store(!self.machine().try_acquire(), Relaxed);
+        self.must_give_way.store(!self.find_processor(), Relaxed);
+    }
+
+    /// Runs on the task, inside the runtime, when its M has no P. Returns whether it now has.
+    fn find_processor(&self) -> bool {
+        let machine = self.machine();
+        let is_found = machine.try_acquire();
+        // SAFETY: the task's section has entered the lease.
+        let p = unsafe { Held::from_address(machine.lease.held()) };
+        // The P may have been woken to search, which this task will not do for it.
+        if p.is_some_and(|p| self.sched.end_search(p)) {
+            self.sched.notify_if_needed();
+        }
+        is_found
     }
 
     /// The task is leaving the runtime, and is overdue or has no P.
     #[cold]
     pub(super) fn give_way(&self) {
         self.must_give_way.store(false, Relaxed);
-        let machine = self.machine();
-        if machine.lease.held() != 0 || !machine.try_acquire() {
+        if self.machine().lease.held() != 0 || !self.find_processor() {
             events::on_preempt(self.task_id.get());
             self.suspend(Switch::Preempted);
         }

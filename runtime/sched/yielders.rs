@@ -47,7 +47,7 @@ pub(super) struct Ring {
 
 pub(super) struct Rotation {
     pub(super) next: Owned<Fiber>,
-    /// The address of the fiber that is two places behind it, for fetching ahead; or zero.
+    /// The address of the fiber that is two places behind it, for fetching ahead; or else its own.
     pub(super) after: usize,
 }
 
@@ -118,7 +118,7 @@ impl Yielders {
         let Some(oldest) = ring.pop() else { return Err(fiber) };
         ring.push(fiber);
         let after = ring.slots[usize::from(ring.front.wrapping_add(1))].as_ref();
-        Ok(Rotation { next: oldest, after: after.map_or(0, |after| after.as_ptr().addr().get()) })
+        Ok(Rotation { after: after.unwrap_or(&oldest).as_ptr().addr().get(), next: oldest })
     }
 
     /// Takes the oldest `count`, or as many as there are.

@@ -55,6 +55,8 @@ struct Record {
     ticks: [AtomicU32; 2],
     /// An end of file, an error or urgent data has been seen. Each can hide behind a short read.
     irregular: AtomicBool,
+    /// The last of those has.
+    urgent: AtomicBool,
 }
 
 impl Record {
@@ -78,6 +80,9 @@ pub(crate) fn deliver(event: Event, cs: &Critical) {
     if event.closed || event.urgent {
         record.irregular.store(true, Relaxed);
     }
+    if event.urgent {
+        record.urgent.store(true, Relaxed);
+    }
     record.announce([event.readable, event.writable], cs);
 }
 
@@ -96,6 +101,7 @@ impl Source {
         let record = RECORDS.insert(fd);
         if record.is_sole() {
             record.irregular.store(false, Relaxed);
+            record.urgent.store(false, Relaxed);
         }
         Self { record, runtime: AtomicU64::new(0), drained_at: AtomicU64::new(u64::MAX) }
     }
@@ -228,8 +234,11 @@ impl Source {
     /// A read has failed. At urgent data, a pending signal makes the kernel say that it would block
     /// although data remains, and no event follows. So stand in for one.
     #[inline]
-    pub(crate) fn doubt_emptiness(&self, fd: BorrowedFd<'_>) {
-        if self.is_irregular() && is_now(fd, libc::POLLIN) {
+    pub(crate) fn doubt_emptiness(&self, fd: BorrowedFd<'_>, error: &io::Error) {
+        if self.record.urgent.load(Relaxed)
+            && error.kind() == ErrorKind::WouldBlock
+            && is_now(fd, libc::POLLIN)
+        {
             self.record.announce([true, false], &Critical::enter());
         }
     }
