@@ -35,6 +35,9 @@ const FIRST_SLOTS: usize = 8;
 /// that, some microseconds a slot, and more would save little.
 const BATCH: usize = 4;
 
+/// How many slabs a P looks through for one of its own.
+const MOST_BUILDERS: usize = 64;
+
 /// Larger than any signal frame, which the kernel writes without probing.
 const GUARD_SIZE: usize = 16 << 10;
 /// Room for the preemption signal's frame, beyond what the task asked for.
@@ -72,6 +75,9 @@ pub(super) struct Slab {
     prepared: AtomicU32,
     // The rest is under the pool's lock.
     bare: Cell<Slots>,
+    /// The P that is using up its bare slots. Tasks that start in a row often run in a row, and a CPU
+    /// fetches ahead if their stacks are evenly spaced. Two Ps would contend for its page tables.
+    builder: Cell<Option<usize>>,
     built: Cell<Slots>,
     idle: UnsafeCell<Queue<Fiber>>,
     /// Whether a slot came or went since `trim` last looked.
@@ -306,6 +312,7 @@ impl Pool {
             number: SlabNumber::new().ok_or_else(|| exhausted(&"no thread ids are left"))?,
             prepared: AtomicU32::new(0),
             bare: Cell::new(0),
+            builder: Cell::new(None),
             built: Cell::new(0),
             idle: UnsafeCell::default(),
             used: Cell::new(true),
@@ -326,15 +333,26 @@ impl Pool {
     pub(super) fn take(&self, cs: &Critical) -> Taken {
         let mut shelves = self.shelves.lock(cs);
         // SAFETY: a slab is freed only once none of its slots is out.
-        let slab = unsafe { shelves.stock.front().expect("a credit is backed by a slot").as_ref() };
+        let lasting = |slab: NonNull<Slab>| unsafe { slab.as_ref() };
+        let first = lasting(shelves.stock.front().expect("a credit is backed by a slot"));
+        if !first.idle(&mut shelves).is_empty() {
+            first.used.set(true);
+            let fiber = shelves.change(first, |shelves| first.idle(shelves).pop_front());
+            return Taken::Idle(fiber.expect("there was one"));
+        }
+        let p = cs.processor().map(|p| p.index);
+        let is_open = |slab: &&Slab| slab.builder.get().is_none() || slab.builder.get() == p;
+        let slab =
+            shelves.stock.iter().take(MOST_BUILDERS).map(lasting).find(is_open).unwrap_or(first);
         slab.used.set(true);
-        shelves.change(slab, |shelves| {
-            slab.idle(shelves).pop_front().map(Taken::Idle).unwrap_or_else(|| {
-                let index = slab.bare.get().trailing_zeros() as usize;
-                slab.bare.set(slab.bare.get() & !(1 << index));
-                Taken::Bare(Slot { slab, index })
-            })
-        })
+        slab.builder.set(slab.builder.get().or(p));
+        let index = slab.bare.get().trailing_zeros() as usize;
+        match slab.bare.get() & !(1 << index) {
+            0 => shelves.change(slab, |_| slab.bare.set(0)),
+            // It keeps its place in the stock.
+            rest => slab.bare.set(rest),
+        }
+        Taken::Bare(Slot { slab, index })
     }
 
     /// Takes back vacant fibers that are between tasks.
