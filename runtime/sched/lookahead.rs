@@ -57,7 +57,7 @@ impl Lookahead {
         if fiber != last.addr() && fiber != 0 {
             self.fetch(fiber);
             prefetch(fiber + 2 * LINE);
-            (0..6).for_each(|line| prefetch((frame + line * LINE).wrapping_sub(LINE)));
+            (0..7).for_each(|line| prefetch((frame + line * LINE).wrapping_sub(2 * LINE)));
         }
     }
 }
