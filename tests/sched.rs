@@ -144,7 +144,7 @@ fn a_yield_lets_those_just_woken_or_spawned_go_first() {
     });
 }
 
-/// The counts straddle the sizes at which a P's queue spills and overflows.
+/// The counts straddle the sizes at which a P's queue spills, and grows a backlog.
 #[test]
 fn no_yielding_task_is_left_behind() {
     watchdog(|| {
@@ -163,7 +163,7 @@ fn no_yielding_task_is_left_behind() {
             cooperative(1).run(|| fan_out(count, yield_until_all_have));
             let most = most.into_inner();
 
-            assert!(most < 50, "one of {count} had {most} turns more than another");
+            assert!(most < 25, "one of {count} had {most} turns more than another");
         }
     });
 }
@@ -392,7 +392,9 @@ fn a_thief_takes_a_true_half() {
     let _turn = serial();
     watchdog(|| {
         let new = [10, 41, 60, 200, 1_000].map(|count| (count, false));
-        for (count, yielded) in new.into_iter().chain([(10, true), (41, true), (200, true)]) {
+        for (count, yielded) in
+            new.into_iter().chain([(10, true), (41, true), (200, true), (1_000, true)])
+        {
             let (before, after) = watch_one_steal(count, yielded);
             let queued = *before.local_queues.iter().max().unwrap();
             let stolen = (after.stolen_tasks - before.stolen_tasks) as usize;
@@ -400,6 +402,152 @@ fn a_thief_takes_a_true_half() {
             // Either may or may not count the next-task slot.
             assert!(queued >= 9 && stolen.abs_diff(queued / 2) <= 1, "took {stolen} of {queued}");
         }
+    });
+}
+
+#[test]
+fn a_proc_that_is_never_idle_shares_a_long_queue() {
+    const CROWD: usize = 3_000;
+    let _turn = serial();
+    watchdog(|| {
+        let (held, started, done) = (Flag::default(), Counter::default(), Flag::default());
+        let is_even = || sward::stats().local_queues.iter().all(|&len| len > CROWD * 2 / 5);
+        cooperative(2).run(|| {
+            sward::scope(|scope| {
+                scope.spawn(|| {
+                    held.raise();
+                    while started.get() < CROWD {
+                        std::hint::spin_loop();
+                    }
+                    while !is_even() {
+                        sward::yield_now();
+                    }
+                    done.raise();
+                });
+                held.spin();
+                fan_out(CROWD, |_| {
+                    started.increment();
+                    while !done.is_raised() {
+                        sward::yield_now();
+                    }
+                });
+            });
+        });
+        assert_eq!(started.get(), CROWD);
+    });
+}
+
+/// The first P's task spins, with nothing queued behind it, from before the crowd starts.
+#[test]
+fn a_lone_spinner_makes_way_for_another_procs_long_queue() {
+    let _turn = serial();
+    watchdog(|| {
+        let (held, done) = (Flag::default(), Flag::default());
+        let runtime = Runtime::builder().procs(2).time_slice(ms(200)).build().unwrap();
+        runtime.run(|| {
+            sward::scope(|scope| {
+                scope.spawn(|| (held.raise(), done.spin()));
+                held.spin();
+                fan_out(1_000, |_| {
+                    let origin = os_thread_id();
+                    while !done.is_raised() && os_thread_id() == origin {
+                        sward::yield_now();
+                    }
+                    done.raise();
+                });
+            });
+        });
+        assert!(runtime.stats().preemptions + runtime.stats().handoffs > 0);
+    });
+}
+
+#[test]
+fn a_long_queue_behind_a_spinner_moves_to_a_busy_proc() {
+    const CROWD: usize = 2_000;
+    /// What a P's deques hold, which only an idle P steals.
+    const FRONT: usize = 256;
+    let _turn = serial();
+    watchdog(|| {
+        let [held, woken, done] = [(); 3].map(|()| Flag::default());
+        let (waiting, ran) = (Counter::default(), Counter::default());
+        let (shut, gate) = sward::chan::bounded::<()>(0);
+        let yield_until_done = || {
+            while !done.is_raised() {
+                sward::yield_now();
+            }
+        };
+        cooperative(2).run(|| {
+            sward::scope(|scope| {
+                scope.spawn(|| (held.raise(), woken.spin(), yield_until_done()));
+                held.spin();
+                for _ in 0..CROWD {
+                    scope.spawn(|| {
+                        (waiting.increment(), gate.recv(), ran.increment(), yield_until_done())
+                    });
+                }
+                while waiting.get() < CROWD {
+                    sward::yield_now();
+                }
+                drop(shut);
+                woken.raise();
+                while ran.get() < CROWD - FRONT {
+                    std::hint::spin_loop();
+                }
+                done.raise();
+            });
+        });
+        assert_eq!(ran.get(), CROWD);
+    });
+}
+
+#[test]
+fn a_sleeper_does_not_wait_for_a_whole_crowd() {
+    const CROWD: usize = 3_000;
+    watchdog(|| {
+        let (started, turns, done) = (Counter::default(), Counter::default(), Flag::default());
+        cooperative(1).run(|| {
+            sward::scope(|scope| {
+                for _ in 0..CROWD {
+                    scope.spawn(|| {
+                        started.increment();
+                        while !done.is_raised() {
+                            turns.increment();
+                            sward::yield_now();
+                        }
+                    });
+                }
+                while started.get() < CROWD {
+                    sward::yield_now();
+                }
+                let before = turns.get();
+                sward::sleep(std::time::Duration::from_micros(5));
+                let waited = turns.get() - before;
+                done.raise();
+                assert!(waited < CROWD / 3, "it waited for {waited} turns");
+            });
+        });
+    });
+}
+
+#[test]
+fn tasks_that_are_woken_together_run_in_order() {
+    watchdog(|| {
+        let (waited, woke) = (Mutex::new(Vec::new()), Mutex::new(Vec::new()));
+        let (shut, gate) = sward::chan::bounded::<()>(0);
+        cooperative(1).run(|| {
+            sward::scope(|scope| {
+                scope.spawn(|| {
+                    fan_out(2_000, |index| {
+                        waited.lock().unwrap().push(index);
+                        gate.recv().unwrap_err();
+                        woke.lock().unwrap().push(index);
+                    });
+                });
+                nap_until(|| waited.lock().unwrap().len() == 2_000);
+                drop(shut);
+            });
+        });
+        assert_eq!(woke.into_inner().unwrap(), waited.into_inner().unwrap());
     });
 }
 

@@ -292,7 +292,11 @@ def yielders(ring: Place) -> Iterator[Place | None]:
 
 def local_lanes(p: Place) -> dict[str, list[Task]]:
     new = (task for lane in ("awaited", "queued") for task in listed(p.at("new_tasks", lane)))
-    started = [*run_queue(p.at("local", "started")), *yielders(p.at("yielders", "ring"))]
+    started = [
+        *run_queue(p.at("local", "started")),
+        *(fiber for part in ("due", "fibers") for fiber in listed(p.at("backlog", part))),
+        *yielders(p.at("yielders", "ring")),
+    ]
     return {
         "next": list(Task.on([p.follow("next")])),
         "started": list(Task.on(started)),

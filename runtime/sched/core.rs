@@ -37,7 +37,6 @@ pub(super) struct Core {
     pub(super) sched: &'static Scheduler,
     pub(super) cs: Critical,
     own_block: *mut u8,
-
     /// Taken from a queue by `run`, which could not start it.
     pub(super) picked: Option<Work>,
     /// When the running task was resumed, if it had been preempted.
@@ -50,7 +49,6 @@ pub(super) struct Core {
     pub(super) haul: Cell<Haul>,
     pub(super) random: u64,
     lookahead: Lookahead,
-
     fuse: Fuse,
 }
 

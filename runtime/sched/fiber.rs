@@ -76,6 +76,8 @@ pub(crate) struct Fiber {
     pub(super) task_id: Cell<u64>,
     pub(super) pool: &'static Pool,
     link: Link<Self>,
+    /// In a backlog, the address of a fiber some places behind it. Otherwise any number.
+    pub(super) behind: Cell<usize>,
     pub(super) standing: Standing,
     pub(super) timer: Timer,
     pub(super) guard: Guard,
@@ -183,6 +185,7 @@ impl Fiber {
             task_id: Cell::new(0),
             pool,
             link: Link::new(),
+            behind: Cell::new(0),
             standing: Standing::new(),
             timer: Timer::new(),
             guard,
@@ -295,6 +298,11 @@ impl Fiber {
     /// From the start of a block to its `CURRENT`. Nonsense if sward is in a `dlopen`ed library.
     pub(super) fn place_of_current() -> usize {
         Block::place_of(CURRENT.with(Cell::as_ptr).addr())
+    }
+
+    /// The address of the link in a fiber at `address`.
+    pub(super) fn place_of_link(address: usize) -> usize {
+        address.wrapping_add(std::mem::offset_of!(Self, link))
     }
 
     /// The running task is waking `other`, which waits in the stack frame at `frame`.

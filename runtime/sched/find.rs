@@ -107,6 +107,7 @@ impl Core {
         if p.local().trims_seen.replace(sched.trims()) != sched.trims() {
             p.flush_stacks(&self.cs);
         }
+        self.even_out();
         if p.local().passed_over.get() {
             return None;
         }
@@ -130,7 +131,6 @@ impl Core {
     /// Takes this P's share of the global queue, and returns one task of it.
     pub(super) fn take_global(&self) -> Option<Work> {
         let (p, cs) = (self.cs.processor().filter(|_| self.sched.global.fresh() > 0)?, &self.cs);
-        p.make_room(cs);
         let share = |len: usize| len.div_ceil(self.sched.active_procs()).min(SEGMENT);
         let (ready, mut new) = self.sched.global.with(cs, |global| {
             let count = share(global.new.len());

@@ -3,7 +3,7 @@
 //! | lane | holds |
 //! | --- | --- |
 //! | `new` | tasks spawned from outside the runtime |
-//! | `ready` | tasks woken from outside, overflow from local queues, tasks back from a blocking call |
+//! | `ready` | tasks woken from outside, those that a P gave up, tasks back from a blocking call |
 //! | `preempted` | tasks that have used up a slice; they go last |
 //!
 //! A task that was stopped against its will may hold a lock. All such tasks stay here until they
@@ -20,7 +20,6 @@ use super::lock::Lock;
 use super::task::Task;
 use crate::clock::Nanos;
 use crate::list::{Link, Linked, List, Owned, Queue};
-use crate::platform::prefetch;
 
 /// First slices that may be cut short, and so go ahead of the preempted tasks, before one of those
 /// must have had a turn.
@@ -42,32 +41,12 @@ pub(super) enum Stopped {
 /// A fiber's part in the global queue, under that queue's lock.
 pub(super) struct Standing {
     stopped: Cell<Option<Stopped>>,
-    /// The address of a fiber that was some places behind it, or any number.
-    behind: Cell<usize>,
     link: Link<Fiber>,
 }
 
 impl Standing {
     pub(super) fn new() -> Self {
-        Self { stopped: Cell::new(None), behind: Cell::new(0), link: Link::new() }
-    }
-
-    /// For a batch on its way here. By the time that it leaves, each link would be a cache miss that
-    /// waits for the last.
-    pub(super) fn chain(batch: &Queue<Fiber>) {
-        const AHEAD: usize = 5;
-        for (fiber, behind) in batch.iter().zip(batch.iter().skip(AHEAD)) {
-            // SAFETY: the batch owns them.
-            unsafe { fiber.as_ref() }.standing.behind.set(behind.addr().get());
-        }
-    }
-
-    fn fetch_behind(&self) {
-        let standing = self.behind.get().wrapping_add(std::mem::offset_of!(Fiber, standing));
-        // The queue's link lies just before.
-        [standing.wrapping_sub(size_of::<Link<Fiber>>()), standing + size_of::<Self>() - 1]
-            .into_iter()
-            .for_each(prefetch);
+        Self { stopped: Cell::new(None), link: Link::new() }
     }
 }
 
@@ -127,8 +106,7 @@ impl Lanes {
         let first = self.ready.pop_front()?;
         self.leave(&first);
         let rest = std::iter::from_fn(|| {
-            let next = self.ready.front().filter(|fiber| fiber.standing.stopped.get().is_none())?;
-            next.standing.fetch_behind();
+            self.ready.front().filter(|fiber| fiber.standing.stopped.get().is_none())?;
             self.ready.pop_front()
         });
         Some((first, rest.take(more).collect()))

@@ -36,6 +36,7 @@
 //! its tasks. None leaves the crate.
 
 mod as_thread;
+mod backlog;
 mod bias;
 mod census;
 mod chaos;
@@ -69,6 +70,7 @@ mod rescue;
 mod run_queue;
 mod scheduler;
 mod spawn;
+mod started;
 mod stats;
 mod steal;
 mod survey;

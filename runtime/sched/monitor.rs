@@ -124,6 +124,7 @@ impl Watched for Monitor {
             sched.net.poll_now(&self.cs, now);
         }
         let next_timer = self.fire_timers(now);
+        sched.review_backlogs();
         sched.idle.ignore(Ignored::Nothing);
         sched.notify_if_needed();
         self.watchdog.look(sched, now);
@@ -144,9 +145,11 @@ impl Watched for Monitor {
         let number = machine.run.get();
         let others_idle = sched.idle.procs() > 0;
         let timer_is_due = p.timers.earliest() <= now;
+        let owes_share =
+            || !others_idle && sched.overloaded().is_some_and(|other| p.share_of(other) > 0);
         let demand = if timer_is_due && sched.global.allows_cut() {
             Demand::Overdue
-        } else if timer_is_due || sched.global.fresh() > 0 || p.len() > 0 {
+        } else if timer_is_due || sched.global.fresh() > 0 || p.len() > 0 || owes_share() {
             Demand::Fresh
         } else if sched.global.preempted() > 0 || p.index >= sched.active_procs() {
             Demand::Preempted

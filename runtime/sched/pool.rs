@@ -494,6 +494,7 @@ impl Pool {
         }
         let mut shelves = self.shelves.lock(&cs);
         shelves.change(slab, |_| slab.bare.set(bare));
+        slab.builder.set(None);
         shelves.credits += bare.count_ones() as usize;
         false
     }

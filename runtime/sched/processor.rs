@@ -2,7 +2,7 @@
 //!
 //! ```text
 //!   next-task slot   the task that the running one last woke
-//!   run queue        two lanes, served in laps: started tasks (deques, then yielders), and new ones
+//!   run queue        two lanes, served in laps: started tasks, and new ones
 //! ```
 //!
 //! A task from the slot, or one that a join pulled forward, continues its waker's *turn*. Such a
@@ -16,12 +16,13 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 
 use super::Apart;
+use super::backlog::Backlog;
 use super::critical::Critical;
 use super::fiber::Fiber;
 use super::lock::Lock;
 use super::machine::Machine;
 use super::new_tasks::NewTasks;
-use super::run_queue::{RunQueue, RunQueueStealer, SEGMENT};
+use super::run_queue::{RunQueue, RunQueueStealer, SEGMENT, SEGMENTS};
 use super::scheduler::Scheduler;
 use super::stats::Counter;
 use super::task::{Task, TaskCache};
@@ -62,6 +63,7 @@ pub(super) struct Processor {
     /// When its holder last looked in the netpoller.
     pub(super) polled_at: AtomicU64,
     pub(super) new_tasks: Apart<NewTasks>,
+    pub(super) backlog: Apart<Backlog>,
     pub(super) yielders: Apart<Yielders>,
     pub(super) timers: Apart<Timers>,
     local: Apart<Local>,
@@ -82,7 +84,7 @@ impl Linked for Processor {
 
 /// The half of a P that only its holder may touch.
 pub(super) struct Local {
-    started: RunQueue,
+    pub(super) started: RunQueue,
     /// Whose awaited children go first; zero if nobody's.
     following: Cell<u64>,
     /// The lane being served, and how many more tasks it has in this lap.
@@ -144,6 +146,7 @@ impl Processor {
             turns: Counter::default(),
             polled_at: AtomicU64::new(0),
             new_tasks: Apart::default(),
+            backlog: Apart::default(),
             yielders: Apart::default(),
             timers: Apart::default(),
             local: Apart(local),
@@ -202,7 +205,7 @@ impl Processor {
     }
 
     pub(super) fn started_len(&self) -> usize {
-        self.started.len() + self.yielders.len()
+        self.started.len() + self.backlog.len() + self.yielders.len()
     }
 }
 
@@ -232,6 +235,7 @@ impl<'a> Held<'a> {
     pub(super) unsafe fn new(p: &'static Processor) -> Self {
         Self(p, PhantomData)
     }
+
     /// # Safety
     /// `address` is zero, or that of a P which the caller holds for `'a`.
     #[inline]
@@ -255,11 +259,6 @@ impl<'a> Held<'a> {
         !self.has_next() && self.started_len() == 0 && self.new_tasks.len() == 0
     }
 
-    #[inline]
-    fn started_len(self) -> usize {
-        self.local().started.len() + self.yielders.len()
-    }
-
     /// Puts a fiber in the next-task slot. Returns false if that sent another to the queue.
     #[inline]
     pub(super) fn push_next(self, cs: &Critical, fiber: Owned<Fiber>) -> bool {
@@ -272,56 +271,6 @@ impl<'a> Held<'a> {
     #[inline(never)]
     fn demote_next(self, cs: &Critical) -> bool {
         self.take_next(cs).map(|fiber| self.push(cs, fiber)).is_some()
-    }
-
-    /// Puts a fiber at the back of the queue.
-    #[inline]
-    pub(super) fn push(self, cs: &Critical, fiber: Owned<Fiber>) {
-        if self.yielders.len() > 0 {
-            self.spill_yielders(cs);
-        }
-        self.push_to_deques(cs, fiber);
-    }
-
-    /// As `push`, for the fiber that has just yielded here.
-    #[inline]
-    pub(super) fn push_yielder(self, cs: &Critical, fiber: Owned<Fiber>) {
-        // Tasks from the global queue would soon spill the ring again.
-        if self.yielders.is_full() || self.sched.global.fresh() > 0 {
-            self.push(cs, fiber)
-        } else {
-            self.yielders.push(cs, fiber)
-        }
-    }
-
-    /// Moves them to the deques, in which whatever comes next is then behind them.
-    #[inline(never)]
-    fn spill_yielders(self, cs: &Critical) {
-        std::iter::from_fn(|| self.yielders.pop(cs))
-            .for_each(|fiber| self.push_to_deques(cs, fiber));
-    }
-
-    #[inline]
-    fn push_to_deques(self, cs: &Critical, fiber: Owned<Fiber>) {
-        if let Err(fiber) = self.local().started.push(fiber) {
-            self.overflow(cs, fiber);
-        }
-    }
-
-    #[cold]
-    fn overflow(self, cs: &Critical, fiber: Owned<Fiber>) {
-        let mut newest = self.local().started.take_newest();
-        newest.push_back(fiber);
-        self.sched.inject(cs, |global| global.ready.append(newest));
-    }
-
-    /// Makes sure that a segment's worth of fibers can be pushed without overflowing.
-    pub(super) fn make_room(self, cs: &Critical) {
-        self.spill_yielders(cs);
-        if self.local().started.len() > 2 * SEGMENT {
-            let newest = self.local().started.take_newest();
-            self.sched.inject(cs, |global| global.ready.append(newest));
-        }
     }
 
     /// The running task is about to wait for `task`.
@@ -404,11 +353,6 @@ impl<'a> Held<'a> {
         Ok(rotation)
     }
 
-    #[inline(always)]
-    fn pop_started(self, cs: &Critical) -> Option<Owned<Fiber>> {
-        self.local().started.pop().or_else(|| self.yielders.pop(cs))
-    }
-
     /// The next of the tasks that the latest join pulled forward.
     #[inline(always)]
     pub(super) fn pop_followed(
@@ -449,7 +393,7 @@ impl<'a> Held<'a> {
             local.lap_of_new.set(!local.lap_of_new.get());
             local.lap_left.set(match local.lap_of_new.get() {
                 true => self.new_tasks.len().min(SEGMENT),
-                false => self.started_len(),
+                false => self.started_len().min(SEGMENT * SEGMENTS),
             });
         }
         None
@@ -501,9 +445,8 @@ impl<'a> Held<'a> {
     /// Moves every waiting task to the global queue.
     pub(super) fn drain(self, cs: &Critical) {
         self.local().following.set(0);
-        // Not by way of `push`: an overflow would wake a P, and the caller holds the idle lock.
-        let queued = std::iter::from_fn(|| self.pop_started(cs));
-        let started: Queue<Fiber> = queued.chain(self.take_next(cs)).collect();
+        let mut started = self.take_started(cs);
+        self.take_next(cs).into_iter().for_each(|fiber| started.push_back(fiber));
         let new = self.new_tasks.steal(cs, usize::MAX);
         self.sched.global.with(cs, |global| {
             global.ready.append(started);

@@ -1,6 +1,6 @@
-//! The lane of a P's run queue for tasks that have started: first in, first out, and stealable.
+//! The front of a P's lane of started tasks: first in, first out, and stealable without a lock.
 //!
-//! A crossbeam deque reallocates beyond 64 entries, which the scheduler may not do. So the lane is
+//! A crossbeam deque reallocates beyond 64 entries, which the scheduler may not do. So this is
 //! a ring of four, each kept within that size: pushes go to the `tail` one and pops come from the
 //! `head` one.
 
@@ -9,9 +9,8 @@ use std::cell::Cell;
 use crossbeam_deque::{Steal, Stealer, Worker};
 
 use super::fiber::Fiber;
-use super::global::Standing;
 use super::lookahead::Lookahead;
-use crate::list::{Owned, Queue};
+use crate::list::Owned;
 
 pub(super) const SEGMENT: usize = 64;
 pub(super) const SEGMENTS: usize = 4;
@@ -73,7 +72,7 @@ impl RunQueue {
         self.is_drained.get()
     }
 
-    /// Gives the fiber back if the lane is full.
+    /// Gives the fiber back if there is no room.
     #[inline]
     pub(super) fn push(&self, fiber: Owned<Fiber>) -> Result<(), Owned<Fiber>> {
         if self.segment(&self.tail).len() == SEGMENT {
@@ -119,14 +118,6 @@ impl RunQueue {
         for ahead in 0..waiting.min(FETCHED_TOGETHER) {
             self.lookahead.fetch(self.hints[usize::from(first.wrapping_add(ahead))].get());
         }
-    }
-
-    /// Empties the segment that holds the latest arrivals.
-    pub(super) fn take_newest(&self) -> Queue<Fiber> {
-        let newest: Queue<Fiber> = std::iter::from_fn(|| self.segment(&self.tail).pop()).collect();
-        self.pushed.set(self.pushed.get().wrapping_sub(newest.len() as u8));
-        Standing::chain(&newest);
-        newest
     }
 }
 

@@ -72,6 +72,8 @@ pub(crate) struct Scheduler {
     machines: AtomicPtr<Machine>,
     /// A time that sysmon keeps a little ahead of the clock: no timer beyond it is due.
     pub(super) horizon: AtomicU64,
+    /// See `backlog.rs`: a P's index plus one, or zero.
+    pub(super) overloaded: AtomicUsize,
     /// Someone is reading which task each fiber runs.
     pub(super) censuses: AtomicUsize,
     closing: AtomicBool,
@@ -132,6 +134,7 @@ impl Scheduler {
             active_procs: AtomicUsize::new(0),
             machines: AtomicPtr::default(),
             horizon: AtomicU64::new(0),
+            overloaded: AtomicUsize::new(0),
             censuses: AtomicUsize::new(0),
             closing: AtomicBool::new(false),
             ended: AtomicBool::new(false),

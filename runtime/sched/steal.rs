@@ -10,14 +10,18 @@ use super::chaos::{self, Site};
 use super::core::Core;
 use super::events::{self, Event};
 use super::idle::Ignored;
-use super::processor::{Processor, Work};
-use super::run_queue::SEGMENTS;
+use super::processor::{Held, Processor, Work};
+use super::run_queue::{SEGMENT, SEGMENTS};
 use crate::clock::{self, Nanos};
+use crate::list::Queue;
 
 /// The pause between a thief's rounds. Go's figure: about fifty hand-overs through a channel.
 const GRACE: Nanos = 3_000;
 /// Rounds before a thief gives up. Together they cost about what sleeping and waking would.
 const ROUNDS: u32 = 6;
+
+/// Each is a cache miss, and the thief's own timers wait meanwhile.
+const MOST_FROM_BACKLOG: usize = 1024;
 
 /// Moving a task to another core costs about this much in cache misses, on each side.
 const MOVING_COST: Nanos = 400;
@@ -135,6 +139,8 @@ impl Core {
         }
         let p = self.cs.processor()?;
         let wanted = started.div_ceil(2).saturating_sub(stolen);
+        stolen += self.steal_backlog(p, victim, wanted);
+        let wanted = started.div_ceil(2).saturating_sub(stolen);
         if wanted > 0 && victim.yielders.len() > 0 {
             let mut loot = victim.yielders.steal(&self.cs, wanted);
             while let Some(fiber) = loot.pop() {
@@ -142,14 +148,42 @@ impl Core {
                 stolen += 1;
             }
         }
-        let loot =
-            victim.new_tasks.steal(&self.cs, (started + new).div_ceil(2).saturating_sub(stolen));
+        let loot = victim.new_tasks.steal(
+            &self.cs,
+            (started + new).div_ceil(2).saturating_sub(stolen).min(new.div_ceil(2) + SEGMENT),
+        );
         stolen += loot.len();
         p.new_tasks.push_all(&self.cs, loot);
         if stolen > 0 {
             self.note_steal(&p, victim, stolen);
         }
         self.take_local()
+    }
+
+    /// A P that is never idle steals too, from a long backlog.
+    pub(super) fn even_out(&self) {
+        if let Some(victim) = self.sched.overloaded()
+            && let Some(p) = self.cs.processor().filter(|p| !p.is_empty())
+        {
+            let stolen = self.steal_backlog(p, victim, p.share_of(victim));
+            if stolen > 0 {
+                self.note_steal(&p, victim, stolen);
+            }
+        }
+    }
+
+    fn steal_backlog(&self, p: Held<'_>, victim: &Processor, limit: usize) -> usize {
+        let (mut stolen, limit) = (0, limit.min(MOST_FROM_BACKLOG));
+        // A segment at a time, so that the victim never waits long for its lock.
+        while stolen < limit && victim.backlog.len() > 0 {
+            let mut loot = Queue::default();
+            victim
+                .backlog
+                .pop(&self.cs, SEGMENT.min(limit - stolen), |fiber| loot.push_back(fiber));
+            stolen += loot.len();
+            std::iter::from_fn(|| loot.pop_front()).for_each(|fiber| p.push(&self.cs, fiber));
+        }
+        stolen
     }
 
     fn steal_segment(&mut self, victim: &Processor, segment: usize, limit: usize) -> usize {

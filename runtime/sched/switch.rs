@@ -99,11 +99,28 @@ impl Fiber {
     /// As `ready`.
     #[inline]
     pub(crate) unsafe fn ready_later(&'static self, cs: &Critical) {
-        // SAFETY: as in `ready`.
+        // SAFETY: the caller's promise.
+        unsafe { self.ready_by(cs, |p, fiber| p.push(cs, fiber)) }
+    }
+
+    /// As `ready_later`, for its timer.
+    ///
+    /// # Safety
+    /// As `ready`.
+    pub(super) unsafe fn ready_on_time(&'static self, cs: &Critical) {
+        // SAFETY: the caller's promise.
+        unsafe { self.ready_by(cs, |p, fiber| p.push_due(cs, fiber)) }
+    }
+
+    /// # Safety
+    /// As `ready`.
+    #[inline(always)]
+    unsafe fn ready_by(&'static self, cs: &Critical, push: impl FnOnce(Held<'_>, Owned<Self>)) {
+        // SAFETY: the caller's promise.
         let fiber = unsafe { self.wake(cs) };
         match cs.processor_of(self.sched) {
             Some(p) => {
-                p.push(cs, fiber);
+                push(p, fiber);
                 // An M's scheduler will take one task itself, and then sees to the rest.
                 if cs.in_task() {
                     p.sched.notify(false);

@@ -104,7 +104,7 @@ impl Timers {
                 });
                 if let Some(fiber) = winner {
                     chaos::point(Site::Timer);
-                    fiber.ready_later(cs);
+                    fiber.ready_on_time(cs);
                     woke = true;
                 }
             }

@@ -3,7 +3,7 @@
 //!
 //! A yield is a pop and a push, and on a deque those cost a quarter of the switch. Here they are one
 //! turn of a ring, under a lock that is biased to the P's holder. A thief pays for that with a heavy
-//! barrier, so woken tasks, which are what thieves mostly come for, stay in the deques.
+//! barrier, so woken tasks, which are what thieves mostly come for, go to the deques.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;

@@ -31,7 +31,7 @@ const ZOO: &str = r#"
     (gdb) sward procs
     P0: M… (thread …) runs task … "keeper"
         next: task …
-        started: task …, and 61 more
+        started: task …, and 261 more
         new: task … "fresh"
     Global queue:
         new: task …

@@ -12,8 +12,8 @@ use std::{env, thread};
 use sward::task::{self, Builder};
 use sward::{JoinHandle, Runtime};
 
-/// More than one segment of a run queue holds.
-pub const CROWD: usize = 70;
+/// More than a P's deques hold.
+pub const CROWD: usize = 270;
 /// Of the `pause` scene: far longer than its task runs for.
 pub const LONG_SLICE: Duration = Duration::from_secs(1);
 

@@ -50,9 +50,10 @@ impl Scenario {
 }
 
 #[rustfmt::skip]
-pub static ALL: [Scenario; 17] = [
+pub static ALL: [Scenario; 18] = [
     Scenario::new("tree", "spawn trees, joined and detached: each task runs once", tasks::tree, &[&STEALS]).scales(),
     Scenario::new("yield", "bare switches", tasks::yields, &[&SWITCHES]).scales(),
+    Scenario::new("crowd", "hundreds of tasks are woken at once, and yield", tasks::crowd, &[&PARKS]).at_most(2),
     Scenario::new("local", "thread-locals start fresh, stay private and are dropped", tasks::locals, &[&DESTRUCTORS]),
     Scenario::new("panic", "panics, with destructors that wait while they unwind", tasks::panics, &[&PANICS]),
     Scenario::new("relay", "a token goes round a ring of tasks", messages::relay, &[&PARKS]).scales(),

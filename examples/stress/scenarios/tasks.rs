@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use fastrand::Rng;
-use sward::sync::{Mutex, WaitGroup};
+use sward::sync::{Barrier, Mutex, WaitGroup};
 
 use super::{Ledger, dawdle};
 use crate::failure::Deliberate;
@@ -15,7 +15,7 @@ use crate::round::Round;
 use crate::tally;
 
 pub fn tree(_: &Round, rng: &mut Rng) {
-    // Now and then wide enough to overflow a run queue.
+    // Now and then wider than a thief or a join moves at once.
     let (size, width) = if rng.u8(..16) == 0 { (600, 600) } else { (rng.usize(1..200), 2) };
     let (ledger, detached) = (Arc::new(Ledger::new(size)), WaitGroup::new());
     node(0, (size, width + rng.usize(..4)), &ledger, &detached, rng);
@@ -63,6 +63,23 @@ pub fn yields(round: &Round, rng: &mut Rng) {
         sward::yield_now();
     }
     TURNS.set(before);
+}
+
+/// Up to twice as many as a P's deques hold are woken at once, and then yield.
+pub fn crowd(round: &Round, rng: &mut Rng) {
+    let count = rng.usize(100..520);
+    let (ledger, gate) = (Ledger::new(count), Barrier::new(count));
+    sward::scope(|scope| {
+        for index in 0..count {
+            let (ledger, gate, turns) = (&ledger, &gate, rng.usize(..8));
+            scope.spawn(move || {
+                gate.wait();
+                (0..turns).take_while(|_| !round.is_over()).for_each(|_| sward::yield_now());
+                ledger.mark("task", index);
+            });
+        }
+    });
+    ledger.close("task");
 }
 
 /// Waits, and signs the ledger, when the task's thread-locals are dropped.

@@ -104,6 +104,10 @@ impl<'a> Held<'a> {
         fiber.enqueue();
     }
 
+    pub(super) fn push_due(self, cs: &Critical, fiber: Owned<Fiber>) {
+        self.push(cs, fiber);
+    }
+
     pub(super) fn push_next(self, cs: &Critical, fiber: Owned<Fiber>) -> bool {
         self.push(cs, fiber);
         true
