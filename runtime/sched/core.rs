@@ -22,7 +22,6 @@ use super::processor::{Held, Processor, Work};
 use super::scheduler::Scheduler;
 use super::steal::Haul;
 use super::task::Task;
-
 use crate::clock::{self, Nanos};
 use crate::list::Owned;
 use crate::platform::report::Notice;
@@ -62,7 +61,6 @@ impl Core {
             sched: machine.sched,
             cs: Critical::of_machine(machine),
             own_block: platform::thread_pointer(),
-
             picked: None,
             resumed_at: Cell::new(0),
             looked_at: 0,
