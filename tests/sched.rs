@@ -529,6 +529,26 @@ fn a_sleeper_does_not_wait_for_a_whole_crowd() {
     });
 }
 
+/// Its timer is due before any of them has started, as when the host holds the thread up.
+#[test]
+fn a_sleeper_that_is_due_at_once_waits_for_one_new_task_at_most() {
+    watchdog(|| {
+        let ran = Counter::default();
+        cooperative(1).run(|| {
+            sward::scope(|scope| {
+                sward::sleep(ms(1));
+                (0..10).for_each(|_| drop(scope.spawn(|| ran.increment())));
+                sward::sleep(std::time::Duration::from_nanos(1));
+                assert!(ran.get() <= 1, "it waited for {}", ran.get());
+                // Nor can such sleeps starve them.
+                while ran.get() < 10 {
+                    sward::sleep(std::time::Duration::from_nanos(1));
+                }
+            });
+        });
+    });
+}
+
 #[test]
 fn tasks_that_are_woken_together_run_in_order() {
     watchdog(|| {

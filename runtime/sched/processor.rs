@@ -90,6 +90,8 @@ pub(super) struct Local {
     /// The lane being served, and how many more tasks it has in this lap.
     lap_of_new: Cell<bool>,
     lap_left: Cell<usize>,
+    /// Whether a timer has fired since the last lap of new tasks.
+    sleeper_waits: Cell<bool>,
     /// The turn at which the fairness interval ends.
     fair_at: Cell<u64>,
     /// Whether a task has gone ahead of the local queue, which is then next whatever else waits.
@@ -126,6 +128,7 @@ impl Processor {
             following: Cell::new(0),
             lap_of_new: Cell::new(false),
             lap_left: Cell::new(0),
+            sleeper_waits: Cell::new(false),
             fair_at: Cell::new(FAIRNESS_INTERVAL),
             passed_over: Cell::new(false),
             searching: Cell::new(false),
@@ -295,10 +298,12 @@ impl<'a> Held<'a> {
         self.demote_next(cs);
     }
 
-    /// Starting a task on a cold stack takes microseconds, so a whole lap would make sleepers late.
+    /// A timer has fired. A new task may start on a cold stack, or use a whole slice, so a full lap
+    /// of them would make the sleeper late: ends this one, or else keeps the next to one task.
     pub(super) fn end_lap_of_new(self) {
-        if self.local().lap_of_new.get() {
-            self.local().lap_left.set(0);
+        match self.local().lap_of_new.get() {
+            true => self.local().lap_left.set(0),
+            false => self.local().sleeper_waits.set(true),
         }
     }
 
@@ -392,6 +397,7 @@ impl<'a> Held<'a> {
             }
             local.lap_of_new.set(!local.lap_of_new.get());
             local.lap_left.set(match local.lap_of_new.get() {
+                true if local.sleeper_waits.take() => 1,
                 true => self.new_tasks.len().min(SEGMENT),
                 false => self.started_len().min(SEGMENT * SEGMENTS),
             });
