@@ -18,6 +18,9 @@ fn main() -> std::io::Result<()> {
         }
     });
 
-    println!("preemptions: {}", runtime.stats().preemptions);
+    // If the signal is slow to come, as it can be on a busy host, the P is handed off instead.
+    let stats = runtime.stats();
+    println!("preemptions: {}", stats.preemptions);
+    println!("hand-offs: {}", stats.handoffs);
     Ok(())
 }

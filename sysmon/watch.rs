@@ -193,7 +193,10 @@ impl<M: Copy + Eq> Sysmon<M> {
             }
             is_gone
         };
-        let overran = |stop_at: Nanos| cpu_time >= stop_at + MISSED_TICKS * self.settings.tick;
+        // On a busy host a thread can be off its CPU at a dozen ticks in a row. Whoever allows long
+        // slices can wait for that.
+        let grace = (MISSED_TICKS * self.settings.tick).max(self.settings.slice.unwrap_or(0) / 2);
+        let overran = |stop_at: Nanos| cpu_time >= stop_at.saturating_add(grace);
         let mut more_likely = false;
         match activity {
             Activity::Blocked => more_likely = hand_off(watched, Cause::Blocked),

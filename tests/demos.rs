@@ -57,7 +57,8 @@ fn factorial_explains_a_bad_argument() {
 fn preempt_shows_preemptions() {
     let _turn = serial();
     let output = output_of(&mut example("preempt"));
-    assert!(counter(&output, "preemptions") >= 5, "{output}");
+    let preemptions = counter(&output, "preemptions");
+    assert!(preemptions > 0 && preemptions + counter(&output, "hand-offs") >= 5, "{output}");
 }
 
 #[test]

@@ -251,6 +251,13 @@ fn a_task_that_the_signal_misses_loses_its_p() {
 }
 
 #[test]
+fn a_long_slice_gives_the_signal_longer_to_come() {
+    let world =
+        World { end: 400 * MS, ..World::new(SPINNING, Demand::Fresh) }.watch_with(Some(200 * MS));
+    assert_eq!(world.times(Act::HandOff(Cause::Overran)), [300 * MS - TICK / 2]);
+}
+
+#[test]
 fn with_preemption_off_a_running_task_is_never_stopped_but_a_blocked_one_loses_its_p() {
     let world = World::new(SPINNING, Demand::Fresh).watch_with(None);
     assert!(world.log.iter().all(|&(_, act)| act == Act::EndChain), "{:?}", world.log);
