@@ -7,10 +7,17 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, OnceLock, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use common::*;
 use sward::task::{self, Task};
 use sward::{Runtime, Stats};
+
+/// For tests of order. Another test's `mmap` can block an M, and a second one would then run tasks
+/// out of turn.
+fn one_thread() -> Runtime {
+    Runtime::builder().procs(1).max_threads(1).time_slice(Duration::MAX).build().unwrap()
+}
 
 /// One side of a game in which two players wake each other in turn, until `over`.
 fn rally(side: usize, players: &[OnceLock<Task>; 2], strokes: &Counter, over: impl Fn() -> bool) {
@@ -122,7 +129,7 @@ fn a_yield_lets_those_just_woken_or_spawned_go_first() {
                     sward::yield_now();
                 }
             };
-            cooperative(1).run(|| {
+            one_thread().run(|| {
                 sward::scope(|scope| {
                     (0..crowd).for_each(|_| drop(scope.spawn(yield_until_done)));
                     for _ in 0..3 {
@@ -160,7 +167,7 @@ fn no_yielding_task_is_left_behind() {
                 }
                 most.fetch_max(extra, SeqCst);
             };
-            cooperative(1).run(|| fan_out(count, yield_until_all_have));
+            one_thread().run(|| fan_out(count, yield_until_all_have));
             let most = most.into_inner();
 
             assert!(most < 25, "one of {count} had {most} turns more than another");
@@ -505,7 +512,7 @@ fn a_sleeper_does_not_wait_for_a_whole_crowd() {
     const CROWD: usize = 3_000;
     watchdog(|| {
         let (started, turns, done) = (Counter::default(), Counter::default(), Flag::default());
-        cooperative(1).run(|| {
+        one_thread().run(|| {
             sward::scope(|scope| {
                 for _ in 0..CROWD {
                     scope.spawn(|| {
@@ -520,7 +527,7 @@ fn a_sleeper_does_not_wait_for_a_whole_crowd() {
                     sward::yield_now();
                 }
                 let before = turns.get();
-                sward::sleep(std::time::Duration::from_micros(5));
+                sward::sleep(Duration::from_micros(5));
                 let waited = turns.get() - before;
                 done.raise();
                 assert!(waited < CROWD / 3, "it waited for {waited} turns");
@@ -534,15 +541,15 @@ fn a_sleeper_does_not_wait_for_a_whole_crowd() {
 fn a_sleeper_that_is_due_at_once_waits_for_one_new_task_at_most() {
     watchdog(|| {
         let ran = Counter::default();
-        cooperative(1).run(|| {
+        one_thread().run(|| {
             sward::scope(|scope| {
                 sward::sleep(ms(1));
                 (0..10).for_each(|_| drop(scope.spawn(|| ran.increment())));
-                sward::sleep(std::time::Duration::from_nanos(1));
+                sward::sleep(Duration::from_nanos(1));
                 assert!(ran.get() <= 1, "it waited for {}", ran.get());
                 // Nor can such sleeps starve them.
                 while ran.get() < 10 {
-                    sward::sleep(std::time::Duration::from_nanos(1));
+                    sward::sleep(Duration::from_nanos(1));
                 }
             });
         });
@@ -554,7 +561,7 @@ fn tasks_that_are_woken_together_run_in_order() {
     watchdog(|| {
         let (waited, woke) = (Mutex::new(Vec::new()), Mutex::new(Vec::new()));
         let (shut, gate) = sward::chan::bounded::<()>(0);
-        cooperative(1).run(|| {
+        one_thread().run(|| {
             sward::scope(|scope| {
                 scope.spawn(|| {
                     fan_out(2_000, |index| {
